@@ -5,9 +5,13 @@ halay_library(halay_coordinator
   DEPS halay_proto absl::btree absl::flat_hash_map absl::flat_hash_set
        absl::status absl::statusor absl::str_format absl::strings absl::time)
 
+halay_library(halay_access
+  SOURCES access.cc credentials.cc
+  DEPS halay_coordinator halay_proto_grpc OpenSSL::Crypto)
+
 halay_library(halay_coordinator_server
   SOURCES server.cc
-  DEPS halay_coordinator halay_proto_grpc absl::synchronization)
+  DEPS halay_access absl::synchronization)
 
 halay_program(halay-coordinator
   SOURCES main.cc

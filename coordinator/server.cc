@@ -29,7 +29,6 @@
 namespace halay::coordinator {
 namespace {
 
-constexpr int kMaxMessageBytes = 64 << 20;
 // Live ranks hang up at once. Cutting them off makes gRPC log on their side.
 constexpr std::chrono::seconds kShutdownGrace(1);
 

@@ -14,7 +14,7 @@ halay_library(halay
           engine_ending.cc peers.cc reception.cc rendezvous.cc session.cc
           session_options.cc
   DEPS absl::status absl::statusor absl::time)
-target_link_libraries(halay PRIVATE halay_host halay_nccl halay_proto_grpc halay_replay
+target_link_libraries(halay PRIVATE halay_access halay_host halay_nccl halay_replay
                       halay_timeline absl::synchronization
                       Threads::Threads)
 

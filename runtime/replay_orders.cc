@@ -55,6 +55,8 @@ void Replay::Apply(const proto::Order& order) {
     case proto::Order::kChange:
       ChangeSets(order.change());
       break;
+    case proto::Order::kCoordinatorBack:
+      break;
   }
 }
 

@@ -70,13 +70,17 @@ absl::Status Handle::WaitOnStream(void* stream) {
 
 absl::StatusOr<std::unique_ptr<Session>> Session::Start(
     const SessionOptions& options) {
+  return Enter(options, "");
+}
+
+absl::StatusOr<std::unique_ptr<Session>> Session::Enter(
+    const SessionOptions& options, const std::string& /*last*/) {
   absl::StatusOr<std::shared_ptr<Driver>> driver = Driver::Create();
   if (!driver.ok()) return driver.status();
   absl::StatusOr<Connections> connections = Rendezvous(options, **driver);
   if (!connections.ok()) return connections.status();
   auto engine = std::make_unique<Engine>(options, *connections);
-  std::unique_ptr<Session> session(
-      new Session(options, *driver, std::move(connections->timeline)));
+  std::unique_ptr<Session> session(new Session(options, *driver, *connections));
   session->reception_ =
       std::make_unique<Reception>(options.rank, options.size, engine->device(),
                                   /*timed=*/session->timeline() != nullptr);
@@ -87,13 +91,15 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Start(
 }
 
 Session::Session(const SessionOptions& options, std::shared_ptr<Driver> driver,
-                 std::unique_ptr<Timeline> timeline)
-    : rank_(options.rank),
+                 Connections& connections)
+    : options_(options),
+      below_minimum_(false),
+      rank_(options.rank),
       size_(options.size),
       local_rank_(options.local_rank),
       local_size_(options.local_size),
       driver_(std::move(driver)),
-      timeline_(std::move(timeline)) {}
+      timeline_(std::move(connections.timeline)) {}
 
 Session::~Session() { driver_->Stop(); }
 

@@ -13,6 +13,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "coordinator/credentials.h"
 #include "runtime/buffer.h"
 #include "runtime/collective.h"
 #include "runtime/device_backend.h"
@@ -23,6 +24,7 @@ namespace halay {
 class Driver;
 class Operation;
 class Reception;
+struct Connections;
 
 struct SessionOptions {
   // Reads the variables of launch_contract.h. Without them: a job of one rank.
@@ -44,6 +46,19 @@ struct SessionOptions {
   std::string timeline;
   // Makes the backend for device buffers, at their first use. Empty: NCCL.
   DeviceBackendFactory device_backend;
+  coordinator::Credentials credentials;
+  // Whether ranks may come and go. `rank` is then this process's slot, `size`
+  // is what the job began with, and the session has a rank and size of its own.
+  bool elastic = false;
+  // Higher for a later process in the same slot.
+  uint64_t incarnation = 0;
+};
+
+// How far a rank has got. Errors and `halay status` show it.
+struct TrainingProgress {
+  int64_t step = 0;          // The one at work, from 1.
+  int64_t samples = 0;       // That this rank has trained on, so far.
+  int64_t device_bytes = 0;  // In use on its GPU.
 };
 
 struct SessionStats {
@@ -86,7 +101,8 @@ class Handle {
 class Session {
  public:
   // Blocks until every rank has joined. kAborted if another rank is the cause
-  // of a failure, and kUnavailable if the coordinator is.
+  // of a failure, and kUnavailable if the coordinator is. kCancelled if an
+  // elastic job has no use for this process, which should then exit with 0.
   static absl::StatusOr<std::unique_ptr<Session>> Start(
       const SessionOptions& options);
 
@@ -138,10 +154,35 @@ class Session {
 
   SessionStats stats() const;
 
- private:
-  Session(const SessionOptions& options, std::shared_ptr<Driver> driver,
-          std::unique_ptr<Timeline> timeline);
+  // Cheap enough for every step.
+  void Report(const TrainingProgress& progress);
 
+  // These are for elastic jobs.
+  bool elastic() const { return options_.elastic; }
+  // The group has fewer ranks than the job's minimum. It should save its work,
+  // and wait until a regrouping is wanted.
+  bool below_minimum() const { return below_minimum_; }
+  // A process waits to be let in, or one is to go. Ranks do not learn this at
+  // the same moment, so they agree by a collective on when to regroup.
+  bool regroup_wanted() const;
+  // For all ranks after an operation has failed with kAborted, or when they
+  // have agreed to. Leaves this session, as Shutdown does, and starts one with
+  // whichever processes are there now. Ranks keep their order, and newcomers
+  // come last. Nothing else carries over: buffers stay valid as plain memory,
+  // but a lost peer may still write to those that it was lent for writing.
+  // Errors as for Start, and all are final; kFailedPrecondition unless elastic.
+  absl::StatusOr<std::unique_ptr<Session>> Regroup();
+
+ private:
+  // `last` is a serialized proto::Group, or empty.
+  static absl::StatusOr<std::unique_ptr<Session>> Enter(
+      const SessionOptions& options, const std::string& last);
+  Session(const SessionOptions& options, std::shared_ptr<Driver> driver,
+          Connections& connections);
+
+  SessionOptions options_;
+  std::string group_;  // Likewise serialized.
+  bool below_minimum_;
   int rank_;
   int size_;
   int local_rank_;

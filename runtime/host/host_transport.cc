@@ -366,6 +366,10 @@ bool Transport::PrepareToSleep() {
 }  // namespace
 }  // namespace host
 
+absl::Status HostTransport::CheckSharedMemory() {
+  return host::Arena::Create(/*header_bytes=*/1, /*shared=*/true).status();
+}
+
 absl::StatusOr<std::unique_ptr<HostTransport>> HostTransport::Create(
     const HostOptions& options) {
   if (options.rank < 0 || options.rank >= options.size) {

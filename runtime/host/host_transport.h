@@ -3,6 +3,7 @@
 #ifndef HALAY_RUNTIME_HOST_HOST_TRANSPORT_H_
 #define HALAY_RUNTIME_HOST_HOST_TRANSPORT_H_
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -28,6 +29,8 @@ struct HostOptions {
   bool loopback_only = true;
   // If unset, read from the environment.
   std::optional<host::Tuning> tuning;
+  // Asked every few milliseconds while Connect waits. True makes it fail.
+  std::function<bool()> gives_up;
 };
 
 struct PeerAddress {
@@ -37,6 +40,10 @@ struct PeerAddress {
 
 class HostTransport {
  public:
+  // Why this process cannot share memory with others, if so. It must then be
+  // given a `host` of its own.
+  static absl::Status CheckSharedMemory();
+
   // Starts listening. Ranks then exchange address() and call Connect.
   static absl::StatusOr<std::unique_ptr<HostTransport>> Create(
       const HostOptions& options);
