@@ -1,7 +1,8 @@
 halay_library(halay_host
   SOURCES adasum.cc arena.cc cut.cc executor.cc host_transport.cc kernels.cc
-          local_handshake.cc local_peer.cc plan.cc posix.cc reduce.cc routing.cc
-          topology.cc tuning.cc ucx_library.cc ucx_network.cc ucx_peer.cc
+          local_handshake.cc local_peer.cc patience.cc plan.cc posix.cc
+          reduce.cc routing.cc topology.cc tuning.cc ucx_library.cc
+          ucx_network.cc ucx_peer.cc
   DEPS absl::base absl::status absl::statusor
        absl::strings absl::synchronization absl::time hwy::hwy ${CMAKE_DL_LIBS})
 

@@ -23,6 +23,7 @@
 #include "runtime/host/local_handshake.h"
 #include "runtime/host/local_peer.h"
 #include "runtime/host/mailbox.h"
+#include "runtime/host/patience.h"
 #include "runtime/host/plan.h"
 #include "runtime/host/posix.h"
 #include "runtime/host/topology.h"
@@ -79,7 +80,7 @@ class Transport final : public HostTransport, Backend, PeerLink {
  private:
   absl::StatusOr<Directory> Parse(const std::vector<PeerAddress>& ranks) const;
   absl::Status ConnectNeighbours(const Directory& directory,
-                                 size_t header_bytes, absl::Time deadline);
+                                 size_t header_bytes, const Patience& patience);
   // `neighbour` is the one whose loss the descriptor shows, if any.
   absl::Status Watch(int fd, LocalPeer* neighbour);
   absl::Status Enqueue(Bucket bucket);
@@ -182,7 +183,8 @@ absl::StatusOr<Directory> Transport::Parse(
 absl::Status Transport::Connect(const std::vector<PeerAddress>& ranks,
                                 absl::Duration timeout) {
   if (topology_) return absl::FailedPreconditionError("already connected");
-  const absl::Time deadline = absl::Now() + timeout;
+  const Patience patience{.deadline = absl::Now() + timeout,
+                          .gives_up = options_.gives_up};
   const absl::StatusOr<Directory> directory = Parse(ranks);
   if (!directory.ok()) return directory.status();
   const Topology& topology = topology_.emplace(directory->hosts);
@@ -201,11 +203,11 @@ absl::Status Transport::Connect(const std::vector<PeerAddress>& ranks,
   arena_ = *std::move(arena);
   staging.data = arena_->header() + Mailbox::BytesFor(members);
 
-  absl::Status status = ConnectNeighbours(*directory, header_bytes, deadline);
+  absl::Status status = ConnectNeighbours(*directory, header_bytes, patience);
   if (topology.hosts() == 1) network_.reset();
   if (network_) {
     if (status.ok()) status = network_->Open(topology, directory->workers);
-    if (status.ok()) status = network_->AwaitPeers(topology, deadline, events_);
+    if (status.ok()) status = network_->AwaitPeers(topology, patience, events_);
     if (status.ok()) status = Watch(network_->descriptor(), nullptr);
     for (int rank = 0; status.ok() && rank < options_.size; ++rank) {
       if (Peer* peer = network_->peer(rank)) peers_[rank] = peer;
@@ -219,14 +221,14 @@ absl::Status Transport::Connect(const std::vector<PeerAddress>& ranks,
 
 absl::Status Transport::ConnectNeighbours(const Directory& directory,
                                           size_t header_bytes,
-                                          absl::Time deadline) {
+                                          const Patience& patience) {
   const Listener listener = std::move(listener_);
   absl::StatusOr<std::vector<Neighbour>> met =
       MeetNeighbours(listener,
                      {.rank = options_.rank,
                       .memory = arena_->file().get(),
                       .doorbell = doorbell_.get()},
-                     *topology_, directory.listeners, deadline);
+                     *topology_, directory.listeners, patience);
   if (!met.ok()) return met.status();
   for (Neighbour& neighbour : *met) {
     const int rank = neighbour.rank;

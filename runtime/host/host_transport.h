@@ -29,7 +29,8 @@ struct HostOptions {
   bool loopback_only = true;
   // If unset, read from the environment.
   std::optional<host::Tuning> tuning;
-  // Asked every few milliseconds while Connect waits. True makes it fail.
+  // Asked at least every 20 ms while Connect waits, on its thread. True makes
+  // it fail with kAborted.
   std::function<bool()> gives_up;
 };
 

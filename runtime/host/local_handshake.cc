@@ -98,7 +98,7 @@ class Meeting {
   }
 
   absl::StatusOr<std::vector<Neighbour>> Run(
-      const std::vector<std::string>& names, absl::Time deadline) && {
+      const std::vector<std::string>& names, const Patience& patience) && {
     for (const int rank : awaited_) {
       if (rank > greeting_.rank) break;
       if (absl::Status called = Call(rank, names[rank]); !called.ok()) {
@@ -106,7 +106,7 @@ class Meeting {
       }
     }
     while (!awaited_.empty()) {
-      if (absl::Status status = Wait(deadline); !status.ok()) return status;
+      if (absl::Status status = Wait(patience); !status.ok()) return status;
     }
     return std::move(met_);
   }
@@ -125,19 +125,17 @@ class Meeting {
     return absl::OkStatus();
   }
 
-  absl::Status Wait(absl::Time deadline) {
+  absl::Status Wait(const Patience& patience) {
     std::vector<pollfd> watched;
     watched.reserve(pending_.size() + 1);
     for (const Neighbour& neighbour : pending_) {
       watched.push_back({.fd = neighbour.socket.get(), .events = POLLIN});
     }
     watched.push_back({.fd = listener_.socket.get(), .events = POLLIN});
-    const int timeout = MillisecondsUntil(deadline);
-    if (timeout == 0) {
-      return absl::DeadlineExceededError(absl::StrCat(
-          topology_.Describe(awaited_.front()), " did not answer in time"));
-    }
-    if (poll(watched.data(), watched.size(), timeout) < 0 && errno != EINTR) {
+    const absl::StatusOr<int> timeout =
+        patience.NextTimeout(topology_.Describe(awaited_.front()));
+    if (!timeout.ok()) return timeout.status();
+    if (poll(watched.data(), watched.size(), *timeout) < 0 && errno != EINTR) {
       return absl::ErrnoToStatus(errno, "cannot wait for this host's ranks");
     }
     for (size_t i = 0; i < pending_.size(); ++i) {
@@ -215,8 +213,8 @@ absl::StatusOr<Listener> Listen() {
 absl::StatusOr<std::vector<Neighbour>> MeetNeighbours(
     const Listener& listener, const Greeting& greeting,
     const Topology& topology, const std::vector<std::string>& names,
-    absl::Time deadline) {
-  return Meeting(listener, greeting, topology).Run(names, deadline);
+    const Patience& patience) {
+  return Meeting(listener, greeting, topology).Run(names, patience);
 }
 
 }  // namespace halay::host

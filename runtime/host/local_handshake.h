@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/time/time.h"
+#include "runtime/host/patience.h"
 #include "runtime/host/posix.h"
 #include "runtime/host/topology.h"
 
@@ -41,7 +41,7 @@ struct Greeting {
 absl::StatusOr<std::vector<Neighbour>> MeetNeighbours(
     const Listener& listener, const Greeting& greeting,
     const Topology& topology, const std::vector<std::string>& names,
-    absl::Time deadline);
+    const Patience& patience);
 
 }  // namespace halay::host
 

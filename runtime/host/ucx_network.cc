@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "runtime/host/posix.h"
 
 namespace halay::host {
 namespace {
@@ -131,7 +130,7 @@ absl::Status UcxNetwork::Open(const Topology& topology,
 }
 
 absl::Status UcxNetwork::AwaitPeers(const Topology& topology,
-                                    absl::Time deadline,
+                                    const Patience& patience,
                                     std::deque<PeerEvent>& events) {
   for (int rank = 0; rank < topology.size(); ++rank) {
     while (peers_[rank] && !peers_[rank]->connected()) {
@@ -140,14 +139,12 @@ absl::Status UcxNetwork::AwaitPeers(const Topology& topology,
                                                    topology.Describe(rank),
                                                    ": ", peers_[rank]->loss()));
       }
-      const int timeout = MillisecondsUntil(deadline);
-      if (timeout == 0) {
-        return absl::DeadlineExceededError(
-            absl::StrCat(topology.Describe(rank), " did not answer in time"));
-      }
+      const absl::StatusOr<int> timeout =
+          patience.NextTimeout(topology.Describe(rank));
+      if (!timeout.ok()) return timeout.status();
       if (Progress(events) || !Arm()) continue;
       pollfd watched{.fd = descriptor_, .events = POLLIN};
-      poll(&watched, 1, timeout);
+      poll(&watched, 1, *timeout);
     }
   }
   return absl::OkStatus();

@@ -11,7 +11,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/time/time.h"
+#include "runtime/host/patience.h"
 #include "runtime/host/topology.h"
 #include "runtime/host/ucx_peer.h"
 #include "runtime/peer_link.h"
@@ -33,7 +33,7 @@ class UcxNetwork {
   absl::Status Open(const Topology& topology,
                     const std::vector<std::string>& addresses);
   // Blocks until that has finished. Early messages go to `events`.
-  absl::Status AwaitPeers(const Topology& topology, absl::Time deadline,
+  absl::Status AwaitPeers(const Topology& topology, const Patience& patience,
                           std::deque<PeerEvent>& events);
 
   // Null for the ranks of this host.

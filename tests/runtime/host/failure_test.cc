@@ -205,14 +205,14 @@ TEST(FailureTest, RanksThatLaunchDifferentBucketsAreCaught) {
               "different operation");
 }
 
-absl::Status ConnectAlone(const HostOptions& options,
-                          const HostOptions& absent) {
+absl::Status ConnectAlone(const HostOptions& options, const HostOptions& absent,
+                          absl::Duration timeout = absl::Milliseconds(20)) {
   Rank rank(options);
   Rank other(absent);
   std::vector<PeerAddress> ranks(2);
   ranks[options.rank] = {options.host, rank.transport().address()};
   ranks[absent.rank] = {absent.host, other.transport().address()};
-  return rank.transport().Connect(ranks, absl::Milliseconds(20));
+  return rank.transport().Connect(ranks, timeout);
 }
 
 TEST(ConnectTest, NamesARankThatDoesNotAnswer) {
@@ -222,6 +222,19 @@ TEST(ConnectTest, NamesARankThatDoesNotAnswer) {
                                OptionsFor(layout, absent, kTuning)),
                   StatusCode::kDeadlineExceeded,
                   "rank " + std::to_string(absent) + " on host");
+    }
+  }
+}
+
+TEST(ConnectTest, KeepsAskingWhetherToGiveUp) {
+  for (const std::string layout : {"aa", "ab"}) {
+    for (const int absent : {0, 1}) {
+      HostOptions options = OptionsFor(layout, 1 - absent, kTuning);
+      options.gives_up = [asked = 0]() mutable { return ++asked > 20; };
+      ExpectError(ConnectAlone(options, OptionsFor(layout, absent, kTuning),
+                               absl::InfiniteDuration()),
+                  StatusCode::kAborted,
+                  "gave up waiting for rank " + std::to_string(absent));
     }
   }
 }
