@@ -16,3 +16,7 @@ halay_library(halay_coordinator_server
 halay_program(halay-coordinator
   SOURCES main.cc
   DEPS halay_coordinator_server CLI11::CLI11)
+
+halay_library(halay_metrics
+  SOURCES metrics_http.cc metrics_server.cc metrics_text.cc printable.cc
+  DEPS halay_access deps::utf8proc Threads::Threads)

@@ -1,7 +1,6 @@
 #include "runtime/host/posix.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -12,10 +11,6 @@
 #include "absl/time/clock.h"
 
 namespace halay::host {
-
-Descriptor::~Descriptor() {
-  if (valid()) close(fd_);
-}
 
 void Unmapper::operator()(std::byte* data) const { munmap(data, bytes); }
 

@@ -3,6 +3,8 @@
 #ifndef HALAY_RUNTIME_HOST_POSIX_H_
 #define HALAY_RUNTIME_HOST_POSIX_H_
 
+#include <unistd.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -22,7 +24,9 @@ class Descriptor {
     std::swap(fd_, other.fd_);
     return *this;
   }
-  ~Descriptor();
+  ~Descriptor() {
+    if (valid()) close(fd_);
+  }
 
   int get() const { return fd_; }
   bool valid() const { return fd_ >= 0; }
