@@ -3,7 +3,7 @@ halay_library(halay_host
           local_handshake.cc local_peer.cc patience.cc plan.cc posix.cc
           reduce.cc routing.cc topology.cc tuning.cc ucx_library.cc
           ucx_network.cc ucx_peer.cc
-  DEPS absl::base absl::status absl::statusor
+  DEPS absl::base absl::status absl::statusor absl::str_format
        absl::strings absl::synchronization absl::time hwy::hwy ${CMAKE_DL_LIBS})
 
 # UCX is loaded at run time, so only its headers are used.

@@ -3,41 +3,65 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <fstream>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 
 namespace halay::host {
+namespace {
+
+absl::StatusOr<Descriptor> CreateFile() {
+  Descriptor file(memfd_create("halay", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  // A memfd starts with mode 0777. Were it cut short, its readers would get
+  // SIGBUS.
+  if (!file.valid() || fchmod(file.get(), S_IRUSR | S_IWUSR) != 0 ||
+      fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) != 0) {
+    return absl::ErrnoToStatus(errno, "cannot create shared memory");
+  }
+  return file;
+}
+
+// The kernel then charges a memfd page by page, and refuses one with SIGBUS.
+bool OvercommitIsStrict() {
+  return std::ifstream("/proc/sys/vm/overcommit_memory").get() == '2';
+}
+
+}  // namespace
 
 class Arena::Allocation final : public Buffer {
  public:
   Allocation(std::shared_ptr<Arena> arena, Mapping mapping, size_t size)
       : arena_(std::move(arena)), mapping_(std::move(mapping)), size_(size) {}
-  ~Allocation() override { arena_->Free(mapping_.get()); }
+  ~Allocation() override {
+    if (arena_) arena_->Free(mapping_.get());
+  }
 
   void* data() const override { return mapping_.get(); }
   size_t size() const override { return size_; }
 
  private:
-  const std::shared_ptr<Arena> arena_;
+  const std::shared_ptr<Arena> arena_;  // Null for private memory.
   const Mapping mapping_;
   const size_t size_;
 };
 
-Arena::Arena(Descriptor file) : file_(std::move(file)), creator_(getpid()) {}
+Arena::Arena(Descriptor file)
+    : file_(std::move(file)),
+      creator_(getpid()),
+      reserves_(OvercommitIsStrict()) {}
 
 absl::StatusOr<std::shared_ptr<Arena>> Arena::Create(size_t header_bytes,
                                                      bool shared) {
-  Descriptor file(shared ? memfd_create("halay", MFD_CLOEXEC) : -1);
-  if (shared && !file.valid()) {
-    return absl::ErrnoToStatus(errno, "cannot create shared memory");
-  }
-  std::shared_ptr<Arena> arena(new Arena(std::move(file)));
+  absl::StatusOr<Descriptor> file = shared ? CreateFile() : Descriptor();
+  if (!file.ok()) return file.status();
+  std::shared_ptr<Arena> arena(new Arena(*std::move(file)));
   absl::StatusOr<Mapping> header = arena->Extend(header_bytes);
   if (!header.ok()) return header.status();
   arena->header_ = *std::move(header);
@@ -49,6 +73,13 @@ absl::StatusOr<std::unique_ptr<Buffer>> Arena::Allocate(size_t bytes) {
   if (!mapping.ok()) return mapping.status();
   return std::make_unique<Allocation>(shared_from_this(), *std::move(mapping),
                                       bytes);
+}
+
+absl::StatusOr<std::unique_ptr<Buffer>> Arena::AllocatePrivate(size_t bytes) {
+  absl::StatusOr<Mapping> mapping =
+      Map(Descriptor(), 0, std::max<size_t>(bytes, 1), PROT_READ | PROT_WRITE);
+  if (!mapping.ok()) return mapping.status();
+  return std::make_unique<Allocation>(nullptr, *std::move(mapping), bytes);
 }
 
 absl::StatusOr<Mapping> Arena::Extend(size_t bytes) {
@@ -69,7 +100,10 @@ absl::StatusOr<Mapping> Arena::Extend(size_t bytes) {
                      " bytes of shared memory: the file size limit (ulimit -f) "
                      "is too low"));
   }
-  if (ftruncate(file_.get(), static_cast<off_t>(file_bytes_ + rounded)) != 0) {
+  const auto begin = static_cast<off_t>(file_bytes_);
+  const auto length = static_cast<off_t>(rounded);
+  if ((reserves_ ? fallocate(file_.get(), 0, begin, length)
+                 : ftruncate(file_.get(), begin + length)) != 0) {
     return absl::ErrnoToStatus(errno, "cannot extend shared memory");
   }
   buffers_[reinterpret_cast<uintptr_t>(mapping->get())] = {

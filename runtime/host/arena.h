@@ -44,6 +44,8 @@ class Arena : public std::enable_shared_from_this<Arena> {
   std::byte* header() const { return header_.get(); }
 
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(size_t bytes);
+  // Memory that lies in no arena, and so is staged.
+  static absl::StatusOr<std::unique_ptr<Buffer>> AllocatePrivate(size_t bytes);
 
   // Succeeds if `range` lies inside the header or inside one buffer.
   std::optional<Location> Locate(std::span<const std::byte> range) const;
@@ -61,6 +63,8 @@ class Arena : public std::enable_shared_from_this<Arena> {
 
   const Descriptor file_;
   const pid_t creator_;
+  // Whether a page that is touched later might then be refused.
+  const bool reserves_;
   Mapping header_;
 
   mutable absl::Mutex mutex_;

@@ -6,8 +6,10 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <cstdint>
+#include <cstdio>
 #include <deque>
 #include <iterator>
 #include <optional>
@@ -15,6 +17,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "runtime/host/adasum.h"
@@ -43,6 +46,16 @@ struct Directory {
   std::vector<std::string> workers;
 };
 
+Staging StagingFor(size_t ranks, const Tuning& tuning) {
+  return {.block_bytes = Planner::BlockBytes(tuning),
+          // Enough to fill one block for each owner while it reads another.
+          .blocks_per_lane = std::clamp<size_t>(ranks * 2, 4, 32)};
+}
+
+absl::StatusOr<Tuning> TuningOf(const HostOptions& options) {
+  return options.tuning ? *options.tuning : Tuning::FromEnvironment();
+}
+
 class Transport final : public HostTransport, Backend, PeerLink {
  public:
   Transport(HostOptions options, const Tuning& tuning)
@@ -64,9 +77,7 @@ class Transport final : public HostTransport, Backend, PeerLink {
   Backend& backend() override { return *this; }
   PeerLink& link() override { return *this; }
 
-  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(size_t bytes) override {
-    return arena_->Allocate(bytes);
-  }
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(size_t bytes) override;
   void Launch(Bucket bucket) override;
   absl::StatusOr<bool> Progress() override;
   uint64_t completed() const override { return executor_->completed(); }
@@ -109,6 +120,7 @@ class Transport final : public HostTransport, Backend, PeerLink {
   std::vector<Peer*> peers_;  // By rank; null for this one.
   std::optional<Executor> executor_;
 
+  std::atomic<bool> warned_of_private_memory_ = false;
   std::deque<PeerEvent> events_;
   absl::Status failure_;
   uint64_t calls_ = 0;
@@ -192,11 +204,8 @@ absl::Status Transport::Connect(const std::vector<PeerAddress>& ranks,
 
   const size_t members =
       topology.Members(topology.HostOf(options_.rank)).size();
-  Staging staging{
-      .block_bytes =
-          planner_.emplace(topology, options_.rank, tuning_).block_bytes(),
-      // Enough to fill one block for each owner while it reads another.
-      .blocks_per_lane = std::clamp<size_t>(topology.size() * 2, 4, 32)};
+  planner_.emplace(topology, options_.rank, tuning_);
+  Staging staging = StagingFor(options_.size, tuning_);
   const size_t header_bytes = Mailbox::BytesFor(members) + staging.bytes();
   auto arena = Arena::Create(header_bytes, /*shared=*/members > 1);
   if (!arena.ok()) return arena.status();
@@ -244,6 +253,19 @@ absl::Status Transport::ConnectNeighbours(const Directory& directory,
     }
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<Buffer>> Transport::Allocate(size_t bytes) {
+  absl::StatusOr<std::unique_ptr<Buffer>> shared = arena_->Allocate(bytes);
+  if (shared.ok()) return shared;
+  absl::StatusOr<std::unique_ptr<Buffer>> own = Arena::AllocatePrivate(bytes);
+  if (own.ok() && !warned_of_private_memory_.exchange(true)) {
+    absl::FPrintF(stderr,
+                  "halay: warning: rank %d %s; it uses private memory, which "
+                  "costs one more copy\n",
+                  options_.rank, shared.status().message());
+  }
+  return own;
 }
 
 void Transport::Launch(Bucket bucket) {
@@ -368,8 +390,14 @@ bool Transport::PrepareToSleep() {
 }  // namespace
 }  // namespace host
 
-absl::Status HostTransport::CheckSharedMemory() {
-  return host::Arena::Create(/*header_bytes=*/1, /*shared=*/true).status();
+absl::Status HostTransport::CheckSharedMemory(const HostOptions& options) {
+  // Bad options are for Create to report.
+  const host::Tuning tuning = host::TuningOf(options).value_or(host::Tuning());
+  const size_t ranks = std::max(options.size, 1);
+  // Who shares a host is not known yet, so this is the largest header.
+  const size_t header_bytes =
+      host::Mailbox::BytesFor(ranks) + host::StagingFor(ranks, tuning).bytes();
+  return host::Arena::Create(header_bytes, /*shared=*/true).status();
 }
 
 absl::StatusOr<std::unique_ptr<HostTransport>> HostTransport::Create(
@@ -378,8 +406,7 @@ absl::StatusOr<std::unique_ptr<HostTransport>> HostTransport::Create(
     return absl::InvalidArgumentError(absl::StrCat(
         "there is no rank ", options.rank, " in a job of ", options.size));
   }
-  const absl::StatusOr<host::Tuning> tuning =
-      options.tuning ? *options.tuning : host::Tuning::FromEnvironment();
+  const absl::StatusOr<host::Tuning> tuning = host::TuningOf(options);
   if (!tuning.ok()) return tuning.status();
   auto transport = std::make_unique<host::Transport>(options, *tuning);
   if (absl::Status status = transport->Start(); !status.ok()) return status;

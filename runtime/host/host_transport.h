@@ -42,8 +42,9 @@ struct PeerAddress {
 class HostTransport {
  public:
   // Why this process cannot share memory with others, if so. It must then be
-  // given a `host` of its own.
-  static absl::Status CheckSharedMemory();
+  // given a `host` of its own. How much it takes depends on `size` and
+  // `tuning`.
+  static absl::Status CheckSharedMemory(const HostOptions& options = {});
 
   // Starts listening. Ranks then exchange address() and call Connect.
   static absl::StatusOr<std::unique_ptr<HostTransport>> Create(

@@ -69,9 +69,9 @@ std::array<Arithmetic, kLanes> ArithmeticOf(const Collective& collective,
 
 }  // namespace
 
-size_t Planner::block_bytes() const {
+size_t Planner::BlockBytes(const Tuning& tuning) {
   // Whole cache lines, which also aligns every type.
-  return (std::max(PieceBytes(1), kSmallestBlock) + 63) / 64 * 64;
+  return (std::max(tuning.block_bytes, kSmallestBlock) + 63) / 64 * 64;
 }
 
 size_t Planner::PieceBytes(int fan_in) const {

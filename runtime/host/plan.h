@@ -46,7 +46,7 @@ class Planner {
       : job_(job), rank_(rank), tuning_(tuning) {}
 
   // No piece is larger, in any format.
-  size_t block_bytes() const;
+  static size_t BlockBytes(const Tuning& tuning);
 
   // `members` take part, this rank among them. An average divides by
   // `set_size`. Adasum is not for this function: it takes several plans.
