@@ -79,9 +79,9 @@ grpc::Status CheckCaller(const grpc::ServerContextBase& call,
                          const Credentials& credentials) {
   const auto found = call.client_metadata().find(kHeader);
   const bool given = found != call.client_metadata().end();
-  if (Admits(credentials,
-             given ? std::string_view(found->second.data(), found->second.size())
-                   : "")) {
+  if (Admits(credentials, given ? std::string_view(found->second.data(),
+                                                   found->second.size())
+                                : "")) {
     return grpc::Status::OK;
   }
   return {grpc::UNAUTHENTICATED,

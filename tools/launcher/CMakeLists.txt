@@ -1,5 +1,5 @@
 halay_library(halay_launcher
-  SOURCES console.cc guard.cc job.cc output_relay.cc placement.cc process.cc
+  SOURCES console.cc guard.cc host_list.cc job.cc output_relay.cc placement.cc process.cc
           process_tree.cc run_options.cc verdict.cc
   DEPS absl::statusor absl::strings absl::time deps::hwloc
        Threads::Threads)
