@@ -14,8 +14,10 @@
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "runtime/nccl/call.h"
+#include "runtime/nccl/deadline.h"
 #include "runtime/nccl/gpu.h"
 #include "runtime/nccl/planner.h"
+#include "runtime/nccl/resources.h"
 
 namespace halay::nccl {
 
@@ -36,7 +38,7 @@ absl::Status Communicators::Connect(int process_set,
                                     const std::vector<int>& ranks,
                                     Communicator& communicator) {
   if (setting_.rank == ranks.front()) {
-    absl::StatusOr<std::string> id = gpu_.MakeUniqueId();
+    absl::StatusOr<std::string> id = gpu_->MakeUniqueId();
     if (!id.ok()) return id.status();
     communicator.unique_id = *std::move(id);
     for (const int rank : std::span(ranks).subspan(1)) {
@@ -46,8 +48,8 @@ absl::Status Communicators::Connect(int process_set,
   }
   if (communicator.unique_id.empty()) return absl::OkStatus();
   const absl::StatusOr<CommHandle> handle =
-      gpu_.Connect(communicator.unique_id, PlaceOf(ranks, setting_.rank),
-                   static_cast<int>(ranks.size()));
+      gpu_->Connect(communicator.unique_id, PlaceOf(ranks, setting_.rank),
+                    static_cast<int>(ranks.size()));
   if (handle.ok()) communicator.handle = *handle;
   return handle.status();
 }
@@ -55,21 +57,21 @@ absl::Status Communicators::Connect(int process_set,
 absl::StatusOr<bool> Communicators::Ready(int process_set,
                                           const std::vector<int>& ranks) {
   Communicator& communicator = by_set_[process_set];
-  if (communicator.connected) return gpu_.Ready(*communicator.handle);
+  if (communicator.connected) return gpu_->Ready(*communicator.handle);
   if (!communicator.deadline) {
-    communicator.deadline = absl::Now() + connect_timeout_;
+    communicator.deadline = absl::Now() + options_.connect_timeout;
   }
   if (!communicator.handle) {
     absl::Status status = Connect(process_set, ranks, communicator);
     if (!status.ok()) return status;
   }
   if (communicator.handle) {
-    absl::StatusOr<bool> ready = gpu_.Ready(*communicator.handle);
+    absl::StatusOr<bool> ready = gpu_->Ready(*communicator.handle);
     communicator.connected = ready.value_or(false);
     if (!ready.ok() || *ready) return ready;
   }
   if (absl::Now() < *communicator.deadline) return false;
-  const std::string limit = absl::FormatDuration(connect_timeout_);
+  const std::string limit = absl::FormatDuration(options_.connect_timeout);
   return absl::DeadlineExceededError(
       communicator.handle
           ? absl::StrCat("NCCL did not connect the ranks within ", limit,
@@ -81,7 +83,7 @@ absl::StatusOr<bool> Communicators::Ready(int process_set,
 
 absl::Status Communicators::Issue(int process_set, Stream stream,
                                   std::span<const Call> group) {
-  return gpu_.Issue(*by_set_[process_set].handle, stream, group);
+  return gpu_->Issue(*by_set_[process_set].handle, stream, group);
 }
 
 absl::Status Communicators::Check(int process_set) {
@@ -89,7 +91,7 @@ absl::Status Communicators::Check(int process_set) {
   if (found == by_set_.end() || !found->second.connected) {
     return absl::OkStatus();
   }
-  return gpu_.Ready(*found->second.handle).status();
+  return gpu_->Ready(*found->second.handle).status();
 }
 
 void Communicators::Forget(int process_set) {
@@ -100,33 +102,38 @@ void Communicators::Forget(int process_set) {
 }
 
 // A failure here loses nothing, since all of its work has completed.
-bool Communicators::Free(Retired& retired, absl::Duration patience) {
-  absl::StatusOr<bool> ready = gpu_.Ready(retired.handle);
+bool Communicators::Free(Retired& retired) {
+  absl::StatusOr<bool> ready = gpu_->Ready(retired.handle);
   if (!retired.finalized) {
     retired.finalized = absl::Now();
-    if (ready.value_or(false) && gpu_.Finalize(retired.handle).ok()) {
+    if (ready.value_or(false) && gpu_->Finalize(retired.handle).ok()) {
       return false;
     }
   } else if (ready.value_or(false)) {
-    gpu_.Destroy(retired.handle);
+    gpu_->Destroy(retired.handle);
     return true;
-  } else if (ready.ok() && absl::Now() - *retired.finalized < patience) {
+  } else if (ready.ok() &&
+             absl::Now() - *retired.finalized < options_.finalize_timeout) {
     return false;
   }
-  gpu_.Abort({&retired.handle, 1});
+  ReleaseWithin(options_.abort_timeout, setting_.rank,
+                [gpu = gpu_, handle = retired.handle] {
+                  const GpuScope scope(*gpu);
+                  if (scope.ok()) gpu->Abort({&handle, 1});
+                });
   return true;
 }
 
-void Communicators::Collect(absl::Duration patience) {
+void Communicators::Collect() {
   for (auto next = retired_.begin(); next != retired_.end();) {
-    next = Free(*next, patience) ? retired_.erase(next) : next + 1;
+    next = Free(*next) ? retired_.erase(next) : next + 1;
   }
 }
 
-void Communicators::Close(absl::Duration patience) {
+void Communicators::Close() {
   while (!by_set_.empty()) Forget(by_set_.begin()->first);
   while (has_retired()) {
-    Collect(patience);
+    Collect();
     if (has_retired()) absl::SleepFor(absl::Microseconds(200));
   }
 }
@@ -137,7 +144,7 @@ void Communicators::Abort() {
   handles.reserve(retired_.size());
   for (const Retired& retired : retired_) handles.push_back(retired.handle);
   retired_.clear();
-  if (!handles.empty()) gpu_.Abort(handles);
+  if (!handles.empty()) gpu_->Abort(handles);
 }
 
 }  // namespace halay::nccl

@@ -4,6 +4,7 @@
 #define HALAY_RUNTIME_NCCL_COMMUNICATORS_H_
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,6 +18,7 @@
 #include "runtime/device_backend.h"
 #include "runtime/nccl/call.h"
 #include "runtime/nccl/gpu.h"
+#include "runtime/nccl/nccl_backend.h"
 
 namespace halay::nccl {
 
@@ -24,10 +26,9 @@ namespace halay::nccl {
 // with Close or Abort.
 class Communicators {
  public:
-  Communicators(Gpu& gpu, DeviceSetting setting, absl::Duration connect_timeout)
-      : gpu_(gpu),
-        setting_(std::move(setting)),
-        connect_timeout_(connect_timeout) {}
+  Communicators(std::shared_ptr<Gpu> gpu, DeviceSetting setting,
+                const BackendOptions& options)
+      : gpu_(std::move(gpu)), setting_(std::move(setting)), options_(options) {}
 
   // Takes a unique id, which may come before this rank needs it.
   absl::Status Receive(int rank, std::string_view message);
@@ -46,10 +47,11 @@ class Communicators {
   bool has_retired() const { return !retired_.empty(); }
   // Takes the retired ones a step further. Freeing waits for the device, so
   // this is for when no collective is in flight.
-  void Collect(absl::Duration patience);
+  void Collect();
 
-  // Finalizes all, and aborts those that take longer than `patience`.
-  void Close(absl::Duration patience);
+  // Finalizes all, and aborts those that take too long. These two can hang, so
+  // they are for ReleaseWithin.
+  void Close();
   void Abort();
 
  private:
@@ -67,11 +69,11 @@ class Communicators {
   absl::Status Connect(int process_set, const std::vector<int>& ranks,
                        Communicator& communicator);
   // Returns whether it is gone.
-  bool Free(Retired& retired, absl::Duration patience);
+  bool Free(Retired& retired);
 
-  Gpu& gpu_;
+  std::shared_ptr<Gpu> gpu_;
   DeviceSetting setting_;
-  absl::Duration connect_timeout_;
+  BackendOptions options_;
   std::map<int, Communicator> by_set_;
   std::vector<Retired> retired_;
 };

@@ -27,10 +27,12 @@
 #include "runtime/device_backend.h"
 #include "runtime/device_event.h"
 #include "runtime/nccl/communicators.h"
+#include "runtime/nccl/deadline.h"
 #include "runtime/nccl/gpu.h"
 #include "runtime/nccl/kernel.h"
 #include "runtime/nccl/planner.h"
 #include "runtime/nccl/resources.h"
+#include "runtime/nccl/shared_memory.h"
 #include "runtime/nccl/steps.h"
 
 namespace halay {
@@ -106,6 +108,29 @@ absl::Status Annotate(const absl::Status& status, const Work& work) {
               " failed on the GPU: ", status.message())};
 }
 
+// What the device may still be using when a backend ends.
+struct Remains {
+  void operator()() {
+    const GpuScope scope(*gpu);
+    if (!scope.ok()) return;
+    if (work.empty()) {
+      communicators.Close();
+    } else {
+      communicators.Abort();
+    }
+  }
+
+  std::shared_ptr<Gpu> gpu;
+  Communicators communicators;
+  std::deque<Work> work;
+  std::deque<Mark> marks;
+  Bell bell;
+  std::unique_ptr<Buffer> memory;
+  // Last, so that they drain before anything that they use is released.
+  OwnedStream stream;
+  OwnedStream bell_stream;
+};
+
 class NcclBackend final : public DeviceBackend {
  public:
   NcclBackend(const std::shared_ptr<Gpu>& gpu, const DeviceSetting& setting,
@@ -115,8 +140,8 @@ class NcclBackend final : public DeviceBackend {
       : gpu_(gpu),
         rank_(setting.rank),
         device_(setting.device),
-        finalize_timeout_(options.finalize_timeout),
-        communicators_(*gpu, setting, options.connect_timeout),
+        release_timeout_(options.finalize_timeout + options.abort_timeout),
+        communicators_(gpu, setting, options),
         bell_(std::move(bell)),
         memory_(std::move(memory)),
         scratch_(Scratch::Carve(memory_->data(), options.scratch_bytes)),
@@ -124,13 +149,15 @@ class NcclBackend final : public DeviceBackend {
         bell_stream_(std::move(bell_stream)) {}
 
   ~NcclBackend() override {
-    const GpuScope scope(*gpu_);
-    if (!scope.ok()) return;
-    if (work_.empty()) {
-      communicators_.Close(finalize_timeout_);
-    } else {
-      communicators_.Abort();
-    }
+    ReleaseWithin(release_timeout_, rank_,
+                  Remains{.gpu = gpu_,
+                          .communicators = std::move(communicators_),
+                          .work = std::move(work_),
+                          .marks = std::move(marks_),
+                          .bell = std::move(bell_),
+                          .memory = std::move(memory_),
+                          .stream = std::move(stream_),
+                          .bell_stream = std::move(bell_stream_)});
   }
 
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(size_t bytes) override {
@@ -203,7 +230,7 @@ class NcclBackend final : public DeviceBackend {
       if (!moved.ok()) return Annotate(moved.status(), work);
       if (!*moved) break;
     }
-    if (status.ok() && work_.empty()) communicators_.Collect(finalize_timeout_);
+    if (status.ok() && work_.empty()) communicators_.Collect();
     return status;
   }
 
@@ -310,7 +337,7 @@ class NcclBackend final : public DeviceBackend {
   const std::shared_ptr<Gpu> gpu_;
   const int rank_;
   const int device_;
-  const absl::Duration finalize_timeout_;
+  const absl::Duration release_timeout_;
   Communicators communicators_;
   absl::Status error_;
 
@@ -327,7 +354,6 @@ class NcclBackend final : public DeviceBackend {
   Bell bell_;
   std::unique_ptr<Buffer> memory_;
   Scratch scratch_;
-  // Last, so that they drain before anything that they use is released.
   OwnedStream stream_;
   // Ringing stalls a stream until a host thread has run, so it has its own.
   OwnedStream bell_stream_;
@@ -365,6 +391,7 @@ absl::StatusOr<std::unique_ptr<DeviceBackend>> MakeNcclBackend(
   const absl::StatusOr<std::shared_ptr<nccl::Gpu>> gpu =
       nccl::OpenCudaGpu(setting.device);
   if (!gpu.ok()) return gpu.status();
+  if (setting.size > 1) nccl::FitNcclInto(nccl::Room::Of("/dev/shm"));
   return nccl::MakeBackend(*gpu, setting);
 }
 

@@ -20,6 +20,8 @@ struct BackendOptions {
   absl::Duration connect_timeout = absl::Minutes(5);
   // How long an idle communicator may take to close before it is aborted.
   absl::Duration finalize_timeout = absl::Seconds(2);
+  // How long aborting may take before the rank goes on without its end.
+  absl::Duration abort_timeout = absl::Seconds(10);
 };
 
 // MakeNcclBackend, on any Gpu.

@@ -12,7 +12,8 @@ foreach(library nccl_test_ranks gpu_double)
 endforeach()
 
 halay_test(nccl_test
-  SOURCES backend_test.cc gpu_double_test.cc suite_on_double_test.cc
+  SOURCES backend_test.cc gpu_double_test.cc shared_memory_test.cc
+          suite_on_double_test.cc
   DEPS backend_suite gpu_double nccl_test_ranks)
 halay_test(nccl_session_test
   SOURCES session_on_double_test.cc

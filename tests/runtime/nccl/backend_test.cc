@@ -10,6 +10,7 @@
 #include <limits>
 #include <memory>
 #include <optional>
+#include <thread>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -275,6 +276,45 @@ TEST(NcclFailureTest, AnAsynchronousErrorIsFinalAndDestructionFreesTheStream) {
   EXPECT_EQ(job.gpu(0).tally().aborted, 0);
   rank.DestroyBackend();
   EXPECT_THAT(rank.Get(memory, 1), ElementsAre(5));
+}
+
+constexpr BackendOptions kImpatient = {
+    .scratch_bytes = 64,
+    .finalize_timeout = absl::Milliseconds(10),
+    .abort_timeout = absl::Milliseconds(10)};
+
+TEST(NcclFailureTest, AnAbortThatHangsIsLeftBehindWithItsBuffers) {
+  DoubleJob job(2, kImpatient);
+  WarmUp(job);
+  Rank& rank = job.rank(0);
+  const std::shared_ptr<Buffer> buffer = *rank.backend().Allocate(4);
+  Collective sum = InPlaceSum(buffer->data(), 1);
+  sum.keep_alive = buffer;
+  rank.Launch({std::exchange(sum, {})});
+  EXPECT_EQ(rank.WaitOnStream(), absl::OkStatus());
+
+  const auto hold = job.gpu(0).HoldAborts();
+  testing::internal::CaptureStderr();
+  rank.DestroyBackend();
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              HasSubstr("communicators of rank 0 within 20ms"));
+  EXPECT_GT(buffer.use_count(), 1);
+  hold->Notify();
+  while (buffer.use_count() > 1) std::this_thread::yield();
+  EXPECT_EQ(job.gpu(0).tally().aborted, 1);
+}
+
+TEST(NcclFailureTest, ARemovedSetWhoseAbortHangsHoldsUpNoOther) {
+  DoubleJob job(2, kImpatient);
+  WarmUp(job, 7);
+  job.gpu(0).StallFinalize();
+  const auto hold = job.gpu(0).HoldAborts();
+  Rank& rank = job.rank(0);
+  rank.backend().Forget(7);
+  EXPECT_EQ(rank.DriveUntil([&] { return !rank.backend().poll_interval(); }),
+            absl::OkStatus());
+  WarmUp(job, 9);
+  hold->Notify();
 }
 
 TEST(NcclFailureTest, APeerThatHasGoneFailsTheOthers) {

@@ -33,6 +33,10 @@ class DoubleCluster {
     }
   }
   ~DoubleCluster() {
+    // An abort that was left behind holds its GPU until it ends.
+    for (const auto& gpu : gpus_) {
+      while (gpu.use_count() > 1) std::this_thread::yield();
+    }
     gpus_.clear();
     EXPECT_THAT(fabric_->violations(), testing::IsEmpty());
   }

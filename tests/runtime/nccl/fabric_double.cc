@@ -190,21 +190,27 @@ absl::Status FabricDouble::Admit(const Seat& seat,
     if (!status.ok()) return status;
   }
   const absl::MutexLock lock(mutex_);
-  const std::vector<Member>& members = cliques_.at(seat.id).members;
+  const Clique& clique = cliques_.at(seat.id);
+  const std::vector<Member>& members = clique.members;
   const int device = members[seat.place].device;
   for (int peer = 0; peer < seat.members; ++peer) {
     if (peer == seat.place) continue;
     const int other = members[peer].device;
-    std::deque<std::string>& expected = ahead_[{other, device}];
+    std::deque<Issued>& expected = ahead_[{other, device}];
+    // The calls of a communicator that was given up will never be matched.
+    std::erase_if(expected, [&](const Issued& issued) {
+      return issued.clique != &clique &&
+             std::ranges::any_of(issued.clique->members, &Member::left);
+    });
     for (std::string& call : Describe(seat, peer, group)) {
       if (expected.empty()) {
-        ahead_[{device, other}].push_back(std::move(call));
-      } else if (expected.front() == call) {
+        ahead_[{device, other}].push_back({&clique, std::move(call)});
+      } else if (expected.front().call == call) {
         expected.pop_front();
       } else {
         return absl::InternalError(absl::StrCat(
             "mismatched calls: device ", device, " issued {", call,
-            "} where device ", other, " issued {", expected.front(), "}"));
+            "} where device ", other, " issued {", expected.front().call, "}"));
       }
     }
   }

@@ -66,6 +66,11 @@ class FabricDouble {
     std::map<Route, std::deque<Bytes>> mail;
   };
 
+  struct Issued {
+    const Clique* clique;
+    std::string call;
+  };
+
   void Post(const Seat& seat, const Call& call);
   std::optional<Bytes> Take(const Seat& seat, int from, bool receipt);
   bool Collect(const Seat& seat, const Call& call);
@@ -74,7 +79,7 @@ class FabricDouble {
   std::vector<std::string> violations_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, Clique> cliques_ ABSL_GUARDED_BY(mutex_);
   // What the first device has issued and the second has yet to.
-  std::map<std::pair<int, int>, std::deque<std::string>> ahead_
+  std::map<std::pair<int, int>, std::deque<Issued>> ahead_
       ABSL_GUARDED_BY(mutex_);
 };
 

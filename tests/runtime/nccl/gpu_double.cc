@@ -171,6 +171,11 @@ void GpuDouble::StallFinalize() {
   finalize_stalls_ = true;
 }
 
+std::shared_ptr<absl::Notification> GpuDouble::HoldAborts() {
+  const absl::MutexLock lock(mutex_);
+  return aborts_released_ = std::make_shared<absl::Notification>();
+}
+
 GpuDouble::Tally GpuDouble::tally() const {
   const absl::MutexLock lock(mutex_);
   return tally_;
@@ -362,6 +367,11 @@ void GpuDouble::Destroy(CommHandle comm) {
 }
 
 void GpuDouble::Abort(std::span<const CommHandle> comms) {
+  const auto released = [this] {
+    const absl::MutexLock lock(mutex_);
+    return aborts_released_;
+  }();
+  if (released) released->WaitForNotification();
   std::vector<std::shared_ptr<absl::Notification>> ends;
   for (const CommHandle comm : comms) {
     const absl::MutexLock lock(mutex_);

@@ -57,6 +57,8 @@ class GpuDouble final : public Gpu {
   void Fault();
   // From now on, finalizing never ends.
   void StallFinalize();
+  // From now on, aborting does nothing until it is notified.
+  std::shared_ptr<absl::Notification> HoldAborts();
   Tally tally() const;
 
   absl::Status Enter() override;
@@ -127,6 +129,7 @@ class GpuDouble final : public Gpu {
   Tally tally_ ABSL_GUARDED_BY(mutex_);
   bool faulted_ ABSL_GUARDED_BY(mutex_) = false;
   bool finalize_stalls_ ABSL_GUARDED_BY(mutex_) = false;
+  std::shared_ptr<absl::Notification> aborts_released_ ABSL_GUARDED_BY(mutex_);
   VectorClock host_ ABSL_GUARDED_BY(mutex_);  // What the host has seen finish.
   MemoryTracker memory_ ABSL_GUARDED_BY(mutex_);
   std::map<EventHandle, Point> events_ ABSL_GUARDED_BY(mutex_);

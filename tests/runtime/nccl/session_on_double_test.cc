@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "runtime/buffer.h"
 #include "runtime/collective.h"
 #include "runtime/device_backend.h"
@@ -88,7 +89,7 @@ class NcclSessionTest : public testing::Test {
     job_.adjust = [this](SessionOptions& options) {
       options.device_backend = [this](const DeviceSetting& setting) {
         return MakeBackend(cluster_.gpu(setting.device), setting,
-                           {.scratch_bytes = 4096});
+                           backend_options_);
       };
     };
   }
@@ -98,6 +99,7 @@ class NcclSessionTest : public testing::Test {
         [&](Session& session) { body(session, programs_[session.rank()]); });
   }
 
+  BackendOptions backend_options_ = {.scratch_bytes = 4096};
   DoubleCluster cluster_{kRanks, /*seed=*/7};
   std::vector<Program> programs_;
   ThreadJob job_{kRanks};
@@ -223,6 +225,31 @@ TEST_F(NcclSessionTest, OneRanksNcclErrorEndsAllAndFreesTheirStreams) {
     EXPECT_THAT(status, Fails(job_.ending, "the network is down"));
     program.Read(later.output);  // Would hang if the stream still waited.
   });
+}
+
+TEST_F(NcclSessionTest, ALaterSessionConnectsAnewThoughAnAbortHangs) {
+  backend_options_.finalize_timeout = absl::Milliseconds(100);
+  backend_options_.abort_timeout = absl::Milliseconds(100);
+  const auto hold = cluster_.gpu(1)->HoldAborts();
+  job_.ending = absl::StatusCode::kAborted;
+  Run([&](Session& session, Program& program) {
+    EXPECT_THAT(session.Run(program.Sum("first", {1})), IsOk());
+    float nothing = 0;
+    EXPECT_THAT(session.Run(Reduction("all are done", nothing)), IsOk());
+    if (session.rank() == 1) program.gpu().BreakNetwork();
+    EXPECT_THAT(session.Run(program.Sum("doomed", {1})),
+                Fails(job_.ending, "the network is down"));
+  });
+
+  job_.ending = absl::StatusCode::kOk;
+  Run([](Session& session, Program& program) {
+    const Collective sum = program.Sum("afterwards", {2});
+    EXPECT_THAT(session.Run(sum), IsOk());
+    EXPECT_THAT(program.Read(sum.output), ElementsAre(6));
+    EXPECT_EQ(program.gpu().tally().connected, 2);
+  });
+  EXPECT_EQ(cluster_.gpu(1)->tally().aborted, 0);
+  hold->Notify();
 }
 
 }  // namespace
