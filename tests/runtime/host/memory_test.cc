@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "runtime/host/arena.h"
 #include "runtime/host/plan.h"
 #include "runtime/host/posix.h"
 #include "tests/runtime/host/job.h"
@@ -100,6 +101,14 @@ TEST(MemoryTest, AnImpossibleAllocationFailsAndHarmsNothing) {
   EXPECT_EQ(job[0].backend().Allocate(size_t{1} << 60).status().code(),
             absl::StatusCode::kResourceExhausted);
   EXPECT_EQ(job[0].backend().Allocate(0).value()->size(), 0);
+}
+
+TEST(MemoryTest, ArenasAreTheUsersAloneAndCannotShrink) {
+  const auto arena = host::Arena::Create(kBytes, /*shared=*/true).value();
+  struct stat file{};
+  ASSERT_EQ(fstat(arena->file().get(), &file), 0);
+  EXPECT_EQ(file.st_mode & ALLPERMS, S_IRUSR | S_IWUSR);
+  EXPECT_NE(ftruncate(arena->file().get(), 0), 0);
 }
 
 TEST(MemoryTest, AFastRankWaitsUntilASlowOneHasRead) {
