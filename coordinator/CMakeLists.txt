@@ -1,9 +1,11 @@
 # The state machine, which does no I/O.
 halay_library(halay_coordinator
-  SOURCES address.cc attendance.cc coordinator.cc describe.cc fusion_planner.cc
-          generation.cc negotiation.cc
+  SOURCES address.cc attendance.cc attendee.cc coordinator.cc describe.cc
+          diagnosis.cc fusion_planner.cc generation.cc generation_verdict.cc
+          lobby.cc negotiation.cc printable.cc stall_watch.cc
   DEPS halay_proto absl::btree absl::flat_hash_map absl::flat_hash_set
-       absl::status absl::statusor absl::str_format absl::strings absl::time)
+       absl::status absl::statusor absl::str_format absl::strings absl::time
+       deps::utf8proc)
 
 halay_library(halay_access
   SOURCES access.cc credentials.cc
@@ -14,9 +16,9 @@ halay_library(halay_coordinator_server
   DEPS halay_access absl::synchronization)
 
 halay_program(halay-coordinator
-  SOURCES main.cc
-  DEPS halay_coordinator_server CLI11::CLI11)
+  SOURCES launcher_link.cc main.cc noticeboard.cc
+  DEPS halay_coordinator_server halay_metrics CLI11::CLI11)
 
 halay_library(halay_metrics
-  SOURCES metrics_http.cc metrics_server.cc metrics_text.cc printable.cc
-  DEPS halay_access deps::utf8proc Threads::Threads)
+  SOURCES metrics_http.cc metrics_server.cc metrics_text.cc
+  DEPS halay_access Threads::Threads)

@@ -6,21 +6,27 @@
 #include <cstdint>
 #include <functional>
 #include <list>
+#include <optional>
+#include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "coordinator/generation.h"
+#include "coordinator/lobby.h"
 #include "coordinator/options.h"
+#include "coordinator/outbox.h"
 #include "proto/coordinator.pb.h"
 
 namespace halay::coordinator {
 
-// Leads each stream to its generation: a rank's n-th session meets the n-th
-// sessions of the others, even if some are still in an earlier one.
-// Not thread-safe.
+// Leads each stream to its generation. In a job of fixed size, a rank's n-th
+// session meets the n-th sessions of the others, even if some are still in an
+// earlier one. In an elastic job the lobby decides. Not thread-safe.
 class Coordinator {
  public:
   using Clock = std::function<absl::Time()>;
@@ -33,10 +39,20 @@ class Coordinator {
   void Receive(StreamId stream, const proto::RankMessage& message);
   // The stream broke, or its rank closed it.
   void Disconnect(StreamId stream);
-  // Checks deadlines. Call it at least once a second.
+  // A launcher's, as launch_contract.h has them.
+  void ReceiveNotice(std::string_view notice);
+  // Checks deadlines, which are as exact as its calls are frequent. Call it at
+  // least once a second.
   void Tick();
+  // Before it is destroyed: writes the failure reports that are still due.
+  void Conclude();
 
-  std::vector<Delivery> TakeDeliveries() { return std::exchange(outbox_, {}); }
+  proto::JobStatus Inspect() const;
+
+  std::vector<Delivery> TakeDeliveries() {
+    return std::exchange(outbox_.deliveries, {});
+  }
+  std::vector<Note> TakeNotes() { return std::exchange(outbox_.notes, {}); }
 
  private:
   struct Seat {
@@ -44,9 +60,17 @@ class Coordinator {
     int rank = 0;
   };
 
+  absl::Status Check(const proto::Registration& request) const;
   absl::Status Register(StreamId stream, const proto::Registration& request);
-  // Once the stream has ended.
-  void Vacate(StreamId stream);
+  absl::Status JoinNext(StreamId stream, const proto::Registration& request);
+  absl::Status Return(StreamId stream, const proto::Registration& request);
+  void ReceiveInLobby(StreamId stream, const proto::RankMessage& message);
+  void NoteEnding(int slot, uint64_t incarnation, bool succeeded,
+                  std::string_view how);
+  void Expel(StreamId stream, const absl::Status& cause);
+  // After anything that may have ended a stream or a generation.
+  void Settle();
+  void FormGroup();
   void AdvanceUptime();
 
   Options options_;
@@ -57,9 +81,17 @@ class Coordinator {
   // is suspended as a whole, and resumed, loses no rank.
   absl::Duration uptime_;
 
-  std::vector<Delivery> outbox_;
+  Outbox outbox_;
+  std::optional<Lobby> lobby_;         // An elastic job's.
   std::list<Generation> generations_;  // The oldest first.
   absl::flat_hash_map<StreamId, Seat> seats_;
+
+  // In a job of fixed size: how the processes that are gone have ended.
+  struct Ending {
+    bool succeeded = false;
+    std::string how;
+  };
+  absl::btree_map<int, Ending> endings_;
 };
 
 }  // namespace halay::coordinator

@@ -1,10 +1,12 @@
 #include "coordinator/describe.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -13,6 +15,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "coordinator/operation_key.h"
+#include "coordinator/printable.h"
 #include "proto/coordinator.pb.h"
 
 namespace halay::coordinator {
@@ -130,12 +133,21 @@ std::string DescribeAbsence(const proto::OperationId& operation, int rank) {
                       "without a rank");
 }
 
-std::string Describe(const proto::Fault& fault, std::string_view host) {
-  std::string text = absl::StrCat("rank ", fault.rank(), " on host ", host);
+std::string Describe(const proto::Fault& fault, std::string_view host,
+                     std::string_view witness_host) {
+  const auto name = [](int rank, std::string_view where) {
+    return absl::StrCat("rank ", rank, where.empty() ? "" : " on host ",
+                        Printable(where));
+  };
+  std::string text = name(fault.rank(), host);
   const std::string operation = Describe(fault.operation());
   if (fault.kind() == proto::Fault::FAILED) {
     absl::StrAppend(&text, " could not go on");
     if (fault.has_operation()) absl::StrAppend(&text, " with ", operation);
+  } else if (fault.kind() == proto::Fault::CUT_OFF) {
+    absl::StrAppend(&text, " and ", name(fault.witness(), witness_host),
+                    " are both alive, but could not reach each other");
+    if (fault.has_operation()) absl::StrAppend(&text, " for ", operation);
   } else {
     absl::StrAppend(&text, fault.kind() == proto::Fault::LEFT ? " left the job"
                                                               : " was lost");
@@ -143,7 +155,26 @@ std::string Describe(const proto::Fault& fault, std::string_view host) {
       absl::StrAppend(&text, " while ", operation, " waited for it");
     }
   }
-  if (!fault.cause().empty()) absl::StrAppend(&text, ": ", fault.cause());
+  if (fault.step() > 0) absl::StrAppend(&text, " at step ", fault.step());
+  if (!fault.cause().empty()) {
+    absl::StrAppend(&text, ": ", Printable(fault.cause()));
+  }
+  return text;
+}
+
+std::string DescribeSilence(int64_t seconds) {
+  return absl::StrCat("it sent no heartbeat for ", seconds, " s");
+}
+
+std::string ListRanks(std::vector<int> ranks) {
+  constexpr size_t kMaxRanksListed = 32;
+  const size_t count = ranks.size();
+  ranks.resize(std::min(count, kMaxRanksListed));
+  std::string text =
+      absl::StrCat(count == 1 ? "rank " : "ranks ", absl::StrJoin(ranks, ", "));
+  if (count > ranks.size()) {
+    absl::StrAppend(&text, " and ", count - ranks.size(), " more");
+  }
   return text;
 }
 

@@ -3,8 +3,10 @@
 #ifndef HALAY_COORDINATOR_DESCRIBE_H_
 #define HALAY_COORDINATOR_DESCRIBE_H_
 
+#include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "proto/coordinator.pb.h"
 
@@ -21,8 +23,15 @@ std::string Contrast(const proto::Signature& signature,
 // `"x" cannot run: rank 1 has joined, ...`.
 std::string DescribeAbsence(const proto::OperationId& operation, int rank);
 
-// `rank 1 on host a was lost while "loss" waited for it: CAUSE`.
-std::string Describe(const proto::Fault& fault, std::string_view host);
+// `rank 1 on host a was lost while "loss" waited for it at step 7: CAUSE`.
+std::string Describe(const proto::Fault& fault, std::string_view host,
+                     std::string_view witness_host = "");
+
+// A cause.
+std::string DescribeSilence(int64_t seconds);
+
+// `ranks 1, 2 and 40 more`.
+std::string ListRanks(std::vector<int> ranks);
 
 }  // namespace halay::coordinator
 

@@ -26,6 +26,9 @@ class FusionPlanner {
   uint64_t Place(int process_set, const proto::Signature& signature,
                  uint64_t bytes);
 
+  // Numbers up to `last` are in use already.
+  void StartAfter(uint64_t last) { last_number_ = last; }
+
  private:
   // A process set, and a serialized signature without its shape.
   using Likeness = std::pair<int, std::string>;

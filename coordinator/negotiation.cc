@@ -5,6 +5,7 @@
 #include <functional>
 #include <numeric>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,15 +16,47 @@
 #include "coordinator/attendance.h"
 #include "coordinator/describe.h"
 #include "coordinator/operation_key.h"
+#include "coordinator/options.h"
 #include "proto/coordinator.pb.h"
 
 namespace halay::coordinator {
 
 Negotiation::Negotiation(int size, uint64_t fusion_threshold)
-    : size_(size), planner_(fusion_threshold) {
+    : size_(size), planner_(fusion_threshold), opened_(size) {
   std::vector<int> all(size);
   std::iota(all.begin(), all.end(), 0);
   sets_ = {{kSetChanges, all}, {0, all}};
+}
+
+absl::Status Negotiation::Inherit(const proto::Legacy& legacy) {
+  // Half of each range is left, so that counting on cannot overflow.
+  bool sound = legacy.last_set() >= 0 && legacy.last_set() < INT32_MAX / 2 &&
+               legacy.last_bucket() < UINT64_MAX / 2;
+  std::vector<std::pair<int, std::vector<int>>> sets;
+  for (const proto::ProcessSet& set : legacy.sets()) {
+    sets.emplace_back(set.number(),
+                      std::vector(set.ranks().begin(), set.ranks().end()));
+    sound = sound && set.number() > 0 && set.number() <= legacy.last_set() &&
+            IsSet(sets.back().second);
+  }
+  if (!sound) {
+    return absl::InvalidArgumentError("its process sets make no sense");
+  }
+  sets_.insert(sets.begin(), sets.end());
+  last_set_ = legacy.last_set();
+  planner_.StartAfter(legacy.last_bucket());
+  return absl::OkStatus();
+}
+
+bool Negotiation::IsSet(const std::vector<int>& ranks) const {
+  return !ranks.empty() && ranks.front() >= 0 && ranks.back() < size_ &&
+         std::ranges::adjacent_find(ranks, std::greater_equal()) == ranks.end();
+}
+
+std::span<const int> Negotiation::RanksOf(int process_set) const {
+  const auto set = sets_.find(process_set);
+  if (set == sets_.end()) return {};
+  return set->second;
 }
 
 void Negotiation::Learn(const proto::Joiners& joiners) {
@@ -39,6 +72,14 @@ void Negotiation::Learn(const proto::Joiners& joiners) {
 }
 
 absl::Status Negotiation::Add(int rank, const proto::Request& request) {
+  if (request.operation().name().size() > kMaxNameBytes) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "it requested a name of more than ", kMaxNameBytes, " bytes"));
+  }
+  if (opened_[rank] > kMaxOperationsInFlight) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "it has more than ", kMaxOperationsInFlight, " operations in flight"));
+  }
   const OperationKey key = OperationKey::Of(request.operation());
   const auto refuse = [&](const char* how) {
     return absl::InvalidArgumentError(
@@ -54,7 +95,9 @@ absl::Status Negotiation::Add(int rank, const proto::Request& request) {
     open = {.arrival = arrivals_++,
             .bytes = request.bytes(),
             .missing = std::vector<bool>(size_),
-            .missing_count = set->second.size()};
+            .missing_count = set->second.size(),
+            .opener = rank};
+    ++opened_[rank];
     for (const int member : set->second) open.missing[member] = true;
   }
   if (!open.missing[rank]) return refuse(" twice");
@@ -100,6 +143,7 @@ void Negotiation::DecideIfDue(const OperationKey& key, Open& open) {
   } else {
     decision.set_mismatch(DescribeAbsence(decision.operation(), absent[0]));
   }
+  --opened_[open.opener];
   open_.erase(key);
 }
 
@@ -139,8 +183,7 @@ void Negotiation::ChangeSets(const proto::Signature& change,
 
   std::vector<int> ranks(change.ranks().begin(), change.ranks().end());
   const std::string listed = absl::StrCat("{", absl::StrJoin(ranks, ", "), "}");
-  if (ranks.empty() || ranks.front() < 0 || ranks.back() >= size_ ||
-      std::ranges::adjacent_find(ranks, std::greater_equal()) != ranks.end()) {
+  if (!IsSet(ranks)) {
     decision.set_mismatch(absl::StrCat(
         listed,
         " is no process set: it needs one or more different ranks from 0 to ",

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -22,10 +23,14 @@ class Negotiation {
  public:
   Negotiation(int size, uint64_t fusion_threshold);
 
+  // Before any request.
+  absl::Status Inherit(const proto::Legacy& legacy);
+
   // Ignores what is older than it knows.
   void Learn(const proto::Joiners& joiners);
 
-  // Fails if the rank is not in the set, or has the operation open already.
+  // Fails if the rank is not in the set, has the operation open already, or
+  // passes a limit of options.h.
   absl::Status Add(int rank, const proto::Request& request);
 
   // An operation is decided when every member has requested it or is absent. A
@@ -35,6 +40,9 @@ class Negotiation {
 
   // The oldest operation that waits for a request of `rank`.
   std::optional<proto::OperationId> WaitingFor(int rank) const;
+
+  // Ascending. Empty for an unknown set.
+  std::span<const int> RanksOf(int process_set) const;
 
  private:
   struct Side {
@@ -49,8 +57,10 @@ class Negotiation {
     size_t missing_count = 0;
     std::vector<Side> sides;  // One for each distinct signature.
     std::vector<proto::Rows> rows;
+    int opener = 0;
   };
 
+  bool IsSet(const std::vector<int>& ranks) const;
   void DecideIfDue(const OperationKey& key, Open& open);
   static std::string Objection(const proto::OperationId& operation, Open& open);
   void ChangeSets(const proto::Signature& change, proto::Decision& decision);
@@ -63,6 +73,8 @@ class Negotiation {
 
   uint64_t arrivals_ = 0;
   absl::flat_hash_map<OperationKey, Open> open_;
+  std::vector<size_t>
+      opened_;  // By rank: how many it was the first to request.
   std::string scratch_;
   proto::Decisions decisions_;
 };

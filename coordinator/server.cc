@@ -6,6 +6,7 @@
 #include <memory>
 #include <random>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <variant>
 
@@ -16,15 +17,17 @@
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "coordinator/access.h"
 #include "coordinator/address.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/options.h"
 #include "grpcpp/health_check_service_interface.h"
-#include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "proto/coordinator.grpc.pb.h"
 #include "proto/coordinator.pb.h"
+#include "runtime/blocked_signals.h"
+#include "runtime/launch_contract.h"
 
 namespace halay::coordinator {
 namespace {
@@ -40,18 +43,54 @@ uint64_t NewIncarnation() {
   return std::uniform_int_distribution<uint64_t>(1)(device);
 }
 
+// Ends a call without reading from it.
+class Refusal final : public Reactor {
+ public:
+  explicit Refusal(grpc::Status status) { Finish(std::move(status)); }
+  void OnDone() override { delete this; }
+};
+
 // One lock covers the state machine and all streams. gRPC never runs a
 // reaction inside the call that starts an operation, so they may be started
 // under it.
 class Service final : public proto::Coordinator::CallbackService {
  public:
-  explicit Service(const Options& options)
-      : machine_(options, NewIncarnation(), absl::Now) {}
+  Service(const Options& options, Credentials credentials,
+          Server::Listener listener)
+      : credentials_(std::move(credentials)),
+        listener_(std::move(listener)),
+        machine_(options, NewIncarnation(), absl::Now) {}
 
-  Reactor* Attend(grpc::CallbackServerContext* /*context*/) override {
+  Reactor* Attend(grpc::CallbackServerContext* context) override {
+    if (grpc::Status status = CheckCaller(*context, credentials_);
+        !status.ok()) {
+      return new Refusal(std::move(status));
+    }
     const absl::MutexLock lock(mutex_);
     const StreamId id = ++last_stream_;
     return (streams_[id] = std::make_unique<Stream>(*this, id)).get();
+  }
+
+  grpc::ServerUnaryReactor* Inspect(grpc::CallbackServerContext* context,
+                                    const proto::Inspection* /*request*/,
+                                    proto::JobStatus* answer) override {
+    const grpc::Status status = CheckCaller(*context, credentials_);
+    if (status.ok()) *answer = Status();
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    reactor->Finish(status);
+    return reactor;
+  }
+
+  proto::JobStatus Status() {
+    const absl::MutexLock lock(mutex_);
+    proto::JobStatus status = machine_.Inspect();
+    status.set_metrics_address(metrics_address_);
+    return status;
+  }
+
+  void SetMetricsAddress(std::string address) {
+    const absl::MutexLock lock(mutex_);
+    metrics_address_ = std::move(address);
   }
 
   void Tick() {
@@ -60,9 +99,18 @@ class Service final : public proto::Coordinator::CallbackService {
     Deliver();
   }
 
+  void ReceiveNotice(std::string_view notice) {
+    const absl::MutexLock lock(mutex_);
+    machine_.ReceiveNotice(notice);
+    Deliver();
+  }
+
   // All at once, or the last ranks would be told that the first were lost.
   void EndStreams() {
     const absl::MutexLock lock(mutex_);
+    machine_.Conclude();
+    Deliver();
+    listener_ = nullptr;
     for (const auto& [id, stream] : streams_) {
       stream->Queue({.stream = id, .content = absl::UnavailableError("")});
     }
@@ -85,7 +133,7 @@ class Service final : public proto::Coordinator::CallbackService {
     void OnReadDone(bool ok) override {
       const absl::MutexLock lock(service_.mutex_);
       if (ok) {
-        service_.machine_.Receive(id_, incoming_);
+        if (!ending_) service_.machine_.Receive(id_, incoming_);
       } else {
         service_.machine_.Disconnect(id_);
         Queue({.stream = id_, .content = absl::CancelledError()});
@@ -127,6 +175,9 @@ class Service final : public proto::Coordinator::CallbackService {
   };
 
   void Deliver() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    for (Note& note : machine_.TakeNotes()) {
+      if (listener_) listener_(std::move(note));
+    }
     for (Delivery& delivery : machine_.TakeDeliveries()) {
       if (const auto it = streams_.find(delivery.stream);
           it != streams_.end()) {
@@ -135,7 +186,10 @@ class Service final : public proto::Coordinator::CallbackService {
     }
   }
 
+  const Credentials credentials_;
   absl::Mutex mutex_;
+  Server::Listener listener_ ABSL_GUARDED_BY(mutex_);
+  std::string metrics_address_ ABSL_GUARDED_BY(mutex_);
   Coordinator machine_ ABSL_GUARDED_BY(mutex_);
   StreamId last_stream_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::flat_hash_map<StreamId, std::unique_ptr<Stream>> streams_
@@ -144,15 +198,18 @@ class Service final : public proto::Coordinator::CallbackService {
 
 class GrpcServer final : public Server {
  public:
-  GrpcServer(const Options& options, Address address)
-      : service_(options), address_(std::move(address)) {
+  GrpcServer(const Options& options, Address address,
+             const Credentials& credentials, Listener listener)
+      : service_(options, credentials, std::move(listener)),
+        address_(std::move(address)) {
+    const BlockedSignals blocked;
     grpc::EnableDefaultHealthCheckService(true);
     grpc::ServerBuilder builder;
     // Two jobs must never share a port and each get some of the other's ranks.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     builder.AddListeningPort(address_.ToString(),
-                             grpc::InsecureServerCredentials(), &address_.port);
+                             ServerCredentialsFor(credentials), &address_.port);
     builder.RegisterService(&service_);
     server_ = builder.BuildAndStart();
   }
@@ -166,6 +223,13 @@ class GrpcServer final : public Server {
   bool listening() const { return server_ != nullptr; }
   Address address() const override { return address_; }
   void Tick() override { service_.Tick(); }
+  void ReceiveNotice(std::string_view notice) override {
+    service_.ReceiveNotice(notice);
+  }
+  proto::JobStatus Inspect() override { return service_.Status(); }
+  void SetMetricsAddress(std::string address) override {
+    service_.SetMetricsAddress(std::move(address));
+  }
 
  private:
   Service service_;
@@ -175,18 +239,22 @@ class GrpcServer final : public Server {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options,
-                                                      const Address& address) {
-  if (!address.IsLoopback()) {
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(
+    const Options& options, const Address& address,
+    const Credentials& credentials, Listener listener) {
+  if (!address.IsLoopback() && credentials.token.empty()) {
     return absl::InvalidArgumentError(absl::StrCat(
-        "refusing to listen on ", address.ToString(),
-        ": ranks are not authenticated, so the address must be a loopback "
-        "one, such as 127.0.0.1"));
+        "refusing to listen on ", address.ToString(), " without a token: set ",
+        kTokenVariable, " or ", kTokenFileVariable,
+        " for the coordinator and every rank, or use a loopback address"));
   }
-  auto server = std::make_unique<GrpcServer>(options, address);
+  auto server = std::make_unique<GrpcServer>(options, address, credentials,
+                                             std::move(listener));
   if (!server->listening()) {
     return absl::UnavailableError(absl::StrCat(
-        "cannot listen on ", address.ToString(), "; is the port in use?"));
+        "cannot listen on ", address.ToString(), "; is the port in use",
+        credentials.uses_tls() ? ", or the TLS key not the certificate's?"
+                               : "?"));
   }
   return server;
 }

@@ -11,8 +11,8 @@ halay_library(halay_replay
 # libhalay. Its users see neither gRPC nor the generated headers.
 halay_library(halay
   SOURCES coordinator_link.cc device_slot.cc dispatcher.cc driver.cc engine.cc
-          engine_ending.cc peers.cc reception.cc rendezvous.cc session.cc
-          session_options.cc
+          engine_ending.cc engine_watch.cc peers.cc reception.cc rendezvous.cc
+          session.cc session_options.cc thread_census.cc
   DEPS absl::status absl::statusor absl::time)
 target_link_libraries(halay PRIVATE halay_access halay_host halay_nccl halay_replay
                       halay_timeline absl::synchronization

@@ -14,48 +14,34 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "coordinator/access.h"
 #include "coordinator/address.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/options.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/client_context.h"
-#include "grpcpp/create_channel.h"
-#include "grpcpp/security/credentials.h"
-#include "grpcpp/support/channel_arguments.h"
 #include "grpcpp/support/client_callback.h"
 #include "proto/coordinator.grpc.pb.h"
 #include "proto/coordinator.pb.h"
-#include "runtime/blocked_signals.h"
 
 namespace halay {
 namespace {
 
 constexpr absl::Duration kLeaveTimeout = absl::Seconds(5);
+// Where it may be that nobody listens.
+constexpr absl::Duration kUnwelcomedLeaveTimeout = absl::Seconds(1);
+// For a launcher to kill a frozen coordinator, which is the cleaner end.
+constexpr int kRestartMarginSeconds = 5;
 
-std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
-  const BlockedSignals blocked;
-  grpc::ChannelArguments arguments;
-  // A proxy is for the internet; the coordinator is next door.
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  // Ranks may start before the coordinator does.
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  arguments.SetMaxReceiveMessageSize(-1);
-  std::shared_ptr<grpc::Channel> channel =
-      grpc::CreateCustomChannel(absl::StrCat("dns:///", address),
-                                grpc::InsecureChannelCredentials(), arguments);
-  channel->GetState(/*try_to_connect=*/true);
-  return channel;
-}
-
-class GrpcLink final
-    : public CoordinatorLink,
-      public grpc::ClientBidiReactor<proto::RankMessage,
-                                     proto::CoordinatorMessage> {
+class Stream final : public grpc::ClientBidiReactor<proto::RankMessage,
+                                                    proto::CoordinatorMessage> {
  public:
-  GrpcLink(const std::shared_ptr<grpc::Channel>& channel, Listener listener)
-      : stub_(channel), listener_(std::move(listener)) {
+  Stream(const std::shared_ptr<grpc::Channel>& channel,
+         const coordinator::Credentials& credentials,
+         const CoordinatorLink::Listener& listener)
+      : stub_(channel), listener_(listener) {
+    coordinator::Authorize(context_, credentials);
+    context_.set_wait_for_ready(true);
     stub_.async()->Attend(&context_, this);
     // Writes start outside reactions, so the call must outlast the reads.
     AddHold();
@@ -63,41 +49,48 @@ class GrpcLink final
     StartCall();
   }
 
-  ~GrpcLink() override {
+  ~Stream() override {
     context_.TryCancel();
     const absl::MutexLock lock(mutex_, absl::Condition(&done_));
   }
 
-  void Send(proto::RankMessage message) override {
+  void Send(proto::RankMessage message) {
     const absl::MutexLock lock(mutex_);
     if (!open_) return;
+    beaten_ |= message.has_heartbeat();
     message.set_incarnation(incarnation_);
     queue_.push_back(std::move(message));
     if (queue_.size() == 1) StartWrite(&queue_.front());
   }
 
-  void Heartbeat() override {
+  void Heartbeat() {
     // Counted, not timed, so that a suspended rank blames nobody on waking.
     bool silent = false;
+    bool due = false;
     {
       const absl::MutexLock lock(mutex_);
-      silent = silent_ = ++unanswered_ > coordinator::kSilenceSeconds;
+      silent = silent_ = ++unanswered_ > patience_;
+      due = !beaten_;
     }
     if (silent) {
       context_.TryCancel();
-      return;
+    } else if (due) {
+      proto::RankMessage message;
+      message.mutable_heartbeat();
+      Send(std::move(message));
     }
-    proto::RankMessage message;
-    message.mutable_heartbeat();
-    Send(std::move(message));
+    const absl::MutexLock lock(mutex_);
+    beaten_ = false;
   }
 
-  void Leave() override {
+  void Leave(const proto::Leave& leave) {
     proto::RankMessage message;
-    message.mutable_leave();
+    *message.mutable_leave() = leave;
     Send(std::move(message));
     const absl::MutexLock lock(mutex_);
-    mutex_.AwaitWithTimeout(absl::Condition(&done_), kLeaveTimeout);
+    mutex_.AwaitWithTimeout(
+        absl::Condition(&done_),
+        incarnation_ != 0 ? kLeaveTimeout : kUnwelcomedLeaveTimeout);
   }
 
   void OnReadDone(bool ok) override {
@@ -105,7 +98,13 @@ class GrpcLink final
       const absl::MutexLock lock(mutex_);
       open_ = ok;
       unanswered_ = 0;
-      if (ok && incoming_.has_welcome()) incarnation_ = incoming_.incarnation();
+      if (ok && incoming_.has_welcome()) {
+        const proto::Welcome& welcome = incoming_.welcome();
+        incarnation_ = incoming_.incarnation();
+        patience_ =
+            HeartbeatTimeout(welcome) +
+            (welcome.restart_timeout_s() > 0 ? kRestartMarginSeconds : 0);
+      }
     }
     if (!ok) {
       RemoveHold();
@@ -133,8 +132,8 @@ class GrpcLink final
   absl::Status Explain(const grpc::Status& status) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (silent_) {
-      return absl::UnavailableError(absl::StrCat(
-          "it answered no heartbeat for ", coordinator::kSilenceSeconds, " s"));
+      return absl::UnavailableError(
+          absl::StrCat("it answered no heartbeat for ", patience_, " s"));
     }
     switch (status.error_code()) {
       case grpc::OK:
@@ -149,7 +148,7 @@ class GrpcLink final
 
   proto::Coordinator::Stub stub_;
   grpc::ClientContext context_;
-  Listener listener_;
+  const CoordinatorLink::Listener& listener_;
   proto::CoordinatorMessage incoming_;
 
   absl::Mutex mutex_;
@@ -157,9 +156,50 @@ class GrpcLink final
   std::deque<proto::RankMessage> queue_ ABSL_GUARDED_BY(mutex_);
   uint64_t incarnation_ ABSL_GUARDED_BY(mutex_) = 0;
   int unanswered_ ABSL_GUARDED_BY(mutex_) = 0;
+  int patience_ ABSL_GUARDED_BY(mutex_) = coordinator::kSilenceSeconds
+                                          + kRestartMarginSeconds;
+  bool beaten_ ABSL_GUARDED_BY(mutex_) = false;
   bool silent_ ABSL_GUARDED_BY(mutex_) = false;
   bool open_ ABSL_GUARDED_BY(mutex_) = true;
   bool done_ ABSL_GUARDED_BY(mutex_) = false;
+};
+
+class GrpcLink final : public CoordinatorLink {
+ public:
+  GrpcLink(const std::shared_ptr<grpc::Channel>& channel,
+           coordinator::Address address, coordinator::Credentials credentials,
+           Listener listener)
+      : address_(std::move(address)),
+        credentials_(std::move(credentials)),
+        listener_(std::move(listener)),
+        stream_(std::make_shared<Stream>(channel, credentials_, listener_)) {}
+
+  void Send(proto::RankMessage message) override {
+    stream()->Send(std::move(message));
+  }
+  void Heartbeat() override { stream()->Heartbeat(); }
+  void Leave(const proto::Leave& leave) override { stream()->Leave(leave); }
+
+  void Reopen(const proto::RankMessage& first) override {
+    auto next = std::make_shared<Stream>(
+        coordinator::OpenChannel(address_, credentials_), credentials_,
+        listener_);
+    next->Send(first);
+    const absl::MutexLock lock(mutex_);
+    stream_.swap(next);
+  }
+
+ private:
+  std::shared_ptr<Stream> stream() {
+    const absl::MutexLock lock(mutex_);
+    return stream_;
+  }
+
+  const coordinator::Address address_;
+  const coordinator::Credentials credentials_;
+  const Listener listener_;
+  absl::Mutex mutex_;
+  std::shared_ptr<Stream> stream_ ABSL_GUARDED_BY(mutex_);
 };
 
 class EmbeddedLink final : public CoordinatorLink {
@@ -167,8 +207,10 @@ class EmbeddedLink final : public CoordinatorLink {
   explicit EmbeddedLink(Listener listener) : listener_(std::move(listener)) {}
 
   void Send(proto::RankMessage message) override {
+    if (message.has_heartbeat()) return;
     message.set_incarnation(kIncarnation);
     coordinator_.Receive(/*stream=*/0, message);
+    coordinator_.TakeNotes();
     for (coordinator::Delivery& delivery : coordinator_.TakeDeliveries()) {
       if (auto* status = std::get_if<absl::Status>(&delivery.content)) {
         listener_(std::move(*status));
@@ -188,16 +230,24 @@ class EmbeddedLink final : public CoordinatorLink {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<CoordinatorLink>> CoordinatorLink::Connect(
-    const coordinator::Address& address, absl::Duration timeout,
+    const coordinator::Address& address,
+    const coordinator::Credentials& credentials, absl::Duration timeout,
     Listener listener) {
   const std::shared_ptr<grpc::Channel> channel =
-      OpenChannel(address.ToString());
+      coordinator::OpenChannel(address, credentials);
   if (!channel->WaitForConnected(absl::ToChronoTime(absl::Now() + timeout))) {
-    return absl::UnavailableError(absl::StrCat("no coordinator answered at ",
-                                               address.ToString(), " within ",
-                                               absl::FormatDuration(timeout)));
+    return absl::UnavailableError(absl::StrCat(
+        "no coordinator answered at ", address.ToString(), " within ",
+        absl::FormatDuration(timeout),
+        credentials.uses_tls() ? ", or its TLS handshake failed" : ""));
   }
-  return std::make_unique<GrpcLink>(channel, std::move(listener));
+  return std::make_unique<GrpcLink>(channel, address, credentials,
+                                    std::move(listener));
+}
+
+int HeartbeatTimeout(const proto::Welcome& welcome) {
+  return welcome.heartbeat_timeout_s() > 0 ? welcome.heartbeat_timeout_s()
+                                           : coordinator::kSilenceSeconds;
 }
 
 std::unique_ptr<CoordinatorLink> CoordinatorLink::Embed(Listener listener) {

@@ -66,6 +66,7 @@ Replay::Ticket Dispatcher::Hold(Submission& submission) {
 }
 
 void Dispatcher::End(Replay::Ticket ticket, absl::StatusOr<int> result) {
+  if (!result.ok()) NextRecord().status = result.status();
   End(std::move(held_.extract(ticket).mapped().operation), std::move(result));
 }
 
@@ -76,6 +77,7 @@ void Dispatcher::End(std::shared_ptr<Operation> operation,
 }
 
 absl::Status Dispatcher::Launch(Replay::Launch& launch) {
+  ++launches_;
   Flight flight;
   std::vector<Transfer> transfers = Gather(launch, flight);
   Lane& lane = transfers.front().collective.device ? device_lane_ : host_lane_;
@@ -141,6 +143,34 @@ std::optional<Replay::Key> Dispatcher::OldestLaunched(
     }
   }
   return std::nullopt;
+}
+
+std::vector<Replay::Ticket> Dispatcher::TicketsOf(
+    std::span<const Operation* const> operations) const {
+  std::vector<Replay::Ticket> tickets;
+  if (operations.empty()) return tickets;
+  for (const auto& [ticket, held] : held_) {
+    if (std::ranges::count(operations, held.operation.get()) > 0) {
+      tickets.push_back(ticket);
+    }
+  }
+  return tickets;
+}
+
+Dispatcher::Record& Dispatcher::NextRecord() {
+  Record& record = history_[records_++ % history_.size()];
+  record.step = step_.load(std::memory_order_relaxed);
+  record.status = absl::OkStatus();
+  return record;
+}
+
+std::vector<Dispatcher::Record> Dispatcher::History() const {
+  std::vector<Record> records;
+  for (uint64_t i = records_ - std::min<uint64_t>(records_, history_.size());
+       i < records_; ++i) {
+    records.push_back(history_[i % history_.size()]);
+  }
+  return records;
 }
 
 std::vector<Transfer> Dispatcher::Gather(Replay::Launch& launch,
@@ -225,6 +255,9 @@ bool Dispatcher::Land(Lane& lane, uint64_t completed) {
                      Timeline::Clock::now());
     }
     for (auto& operation : flight.operations) End(std::move(operation), 0);
+    Record& record = NextRecord();
+    record.key = std::move(flight.first);
+    record.tensors = flight.tensors;
   }
   return any;
 }

@@ -1,10 +1,14 @@
 #ifndef HALAY_RUNTIME_DISPATCHER_H_
 #define HALAY_RUNTIME_DISPATCHER_H_
 
+#include <array>
+#include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -28,9 +32,22 @@ using Operations = absl::InlinedVector<std::shared_ptr<Operation>, 2>;
 // gives them to their backend, and finishes them as they complete.
 class Dispatcher {
  public:
-  // `timeline` may be null. It and `host` are used until Close.
-  Dispatcher(int rank, Backend& host, DeviceSlot& device, Timeline* timeline)
-      : rank_(rank), host_(host), device_(device), timeline_(timeline) {}
+  // A launch that has completed, or an operation that has failed.
+  struct Record {
+    Replay::Key key;
+    size_t tensors = 0;
+    int64_t step = 0;
+    absl::Status status;
+  };
+
+  // `timeline` may be null. It, `host` and `step` are used until Close.
+  Dispatcher(int rank, Backend& host, DeviceSlot& device, Timeline* timeline,
+             const std::atomic<int64_t>& step)
+      : rank_(rank),
+        host_(host),
+        device_(device),
+        timeline_(timeline),
+        step_(step) {}
 
   // Takes all of it but the request.
   Replay::Ticket Hold(Submission& submission);
@@ -60,6 +77,14 @@ class Dispatcher {
   // Of the first bucket that has not completed, in one set or in any.
   std::optional<Replay::Key> OldestLaunched(
       std::optional<int> process_set = {}) const;
+  // Of those that are not launched yet.
+  std::vector<Replay::Ticket> TicketsOf(
+      std::span<const Operation* const> operations) const;
+  size_t held() const { return held_.size(); }
+  // The last few, the latest last.
+  std::vector<Record> History() const;
+  // Changes whenever an operation comes, is launched or ends.
+  uint64_t activity() const { return next_ticket_ + launches_ + records_; }
   bool idle() const {
     return held_.empty() && host_lane_.flights.empty() &&
            device_lane_.flights.empty();
@@ -88,11 +113,13 @@ class Dispatcher {
   absl::Status Dispatch(Replay::Launch& launch, std::vector<Transfer> transfers,
                         Lane& lane);
   bool Land(Lane& lane, uint64_t completed);
+  Record& NextRecord();
 
   int rank_;
   Backend& host_;
   DeviceSlot& device_;
   Timeline* timeline_;
+  const std::atomic<int64_t>& step_;
 
   Replay::Ticket next_ticket_ = 0;
   absl::flat_hash_map<Replay::Ticket, Held> held_;
@@ -101,6 +128,9 @@ class Dispatcher {
   uint64_t enqueued_ = 0;  // Of the device's buckets.
   std::vector<std::pair<int, std::string>> device_mail_;
   Operations advanced_;
+  uint64_t launches_ = 0;
+  std::array<Record, 16> history_;  // A ring.
+  uint64_t records_ = 0;
 };
 
 }  // namespace halay

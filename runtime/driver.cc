@@ -23,6 +23,7 @@
 #include "runtime/blocked_signals.h"
 #include "runtime/engine.h"
 #include "runtime/operation.h"
+#include "runtime/thread_census.h"
 
 namespace halay {
 namespace {
@@ -107,10 +108,16 @@ void Driver::Stop() {
 }
 
 void Driver::Wait(const Operation& operation, Operation::Stage stage) {
+  const Waiter waiter = {
+      .thread = ThreadId(), .operation = &operation, .stage = stage};
   {
     const absl::MutexLock lock(mutex_);
+    waiters_.push_back(waiter);
     while (has_leader() && !operation.reached(stage)) followers_.Wait(&mutex_);
-    if (operation.reached(stage)) return;
+    if (operation.reached(stage)) {
+      std::erase(waiters_, waiter);
+      return;
+    }
     ++turns_;
   }
   Lead(operation, stage);
@@ -118,6 +125,7 @@ void Driver::Wait(const Operation& operation, Operation::Stage stage) {
   {
     const absl::MutexLock lock(mutex_);
     ++turns_;
+    std::erase(waiters_, waiter);
     leader_asleep_ = false;
     // The leader's steps have disarmed whatever that thread sleeps on.
     wake_background = std::exchange(background_asleep_, false);
@@ -171,6 +179,23 @@ void Driver::Lead(const Operation& operation, Operation::Stage stage) {
   }
 }
 
+Tick Driver::SurveyCallers() {
+  Tick tick;
+  std::vector<pid_t> threads;
+  {
+    const absl::MutexLock lock(mutex_);
+    for (const Waiter& waiter : waiters_) {
+      if (waiter.operation->reached(waiter.stage)) continue;
+      threads.push_back(waiter.thread);
+      tick.awaited.push_back(waiter.operation);
+    }
+  }
+  if (threads.empty()) return tick;
+  tick.standing = OtherThreadsAreInert(threads) ? proto::Pulse::BLOCKED
+                                                : proto::Pulse::WAITING;
+  return tick;
+}
+
 void Driver::RunInBackground() {
   pthread_setname_np(pthread_self(), "halay");
   Clock::time_point next_heartbeat = Clock::now();
@@ -181,6 +206,7 @@ void Driver::RunInBackground() {
     const Clock::time_point now = Clock::now();
     if (now >= next_heartbeat) {
       engine_->Heartbeat();
+      Post(SurveyCallers());
       next_heartbeat = now + kHeartbeatInterval;
     }
     const uint64_t earlier_turns = std::exchange(turns, turns_);

@@ -1,6 +1,8 @@
 #ifndef HALAY_RUNTIME_DRIVER_H_
 #define HALAY_RUNTIME_DRIVER_H_
 
+#include <sys/types.h>
+
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -54,9 +56,19 @@ class Driver {
   // Posts it, and waits until it is done and released.
   absl::StatusOr<int> Run(Submission&& submission);
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(size_t bytes);
-  int64_t negotiations() const { return engine_->negotiations(); }
+  // For those of its calls that any thread may make.
+  Engine& engine() const { return *engine_; }
 
  private:
+  struct Waiter {
+    bool operator==(const Waiter&) const = default;
+
+    pid_t thread = 0;
+    const Operation* operation = nullptr;
+    Operation::Stage stage = Operation::Stage::kDone;
+  };
+
+  Tick SurveyCallers() ABSL_LOCKS_EXCLUDED(mutex_);
   void Deliver(Letter&& letter, bool will_wait) ABSL_LOCKS_EXCLUDED(mutex_);
   void Lead(const Operation& operation, Operation::Stage stage);
   void RunInBackground();
@@ -75,6 +87,7 @@ class Driver {
   // Held only for moments, so that posting never waits behind a transfer.
   absl::Mutex mutex_ ABSL_ACQUIRED_AFTER(engine_mutex_);
   std::vector<Letter> letters_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Waiter> waiters_ ABSL_GUARDED_BY(mutex_);
   absl::CondVar followers_;
   // Whether the thread needs a ring, which whoever clears the flag gives it.
   bool leader_asleep_ ABSL_GUARDED_BY(mutex_) = false;

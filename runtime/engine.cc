@@ -1,4 +1,5 @@
-// The engine at work. engine_ending.cc has how it leaves or fails.
+// The engine at work. engine_watch.cc has how it keeps in touch, and
+// engine_ending.cc how it leaves or fails.
 
 #include "runtime/engine.h"
 
@@ -16,6 +17,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "coordinator/options.h"
 #include "proto/coordinator.pb.h"
 #include "proto/peer.pb.h"
 #include "runtime/device_backend.h"
@@ -32,24 +34,34 @@ constexpr size_t kReadinessBytes = size_t{1} << 20;
 }  // namespace
 
 Engine::Engine(const SessionOptions& options, Connections& connections)
-    : rank_(options.rank),
+    : rank_(connections.registration.group().rank()),
       hosts_(std::move(connections.hosts)),
       transport_(std::move(connections.transport)),
       coordinator_(std::move(connections.coordinator)),
+      registration_(connections.registration),
+      terms_(connections.terms),
       timeline_(connections.timeline.get()),
-      peers_(options.rank, options.size, *transport_),
+      peers_(rank_, registration_.group().size(), *transport_),
       device_(options.device_backend ? options.device_backend : MakeNcclBackend,
-              {.rank = options.rank,
-               .size = options.size,
+              {.rank = rank_,
+               .size = registration_.group().size(),
                .device = options.local_rank,
                .send =
                    [this](int rank, std::string bytes) {
                      SendForDevice(rank, std::move(bytes));
                    }}),
-      dispatcher_(options.rank, transport_->backend(), device_, timeline_),
-      replay_({.rank = options.rank,
-               .size = options.size,
-               .fusion_threshold = connections.fusion_threshold}) {}
+      dispatcher_(rank_, transport_->backend(), device_, timeline_,
+                  progress_.step),
+      replay_({.rank = rank_,
+               .size = registration_.group().size(),
+               .fusion_threshold = terms_.fusion_threshold()}) {}
+
+void Engine::Report(const TrainingProgress& progress) {
+  progress_.step.store(progress.step, std::memory_order_relaxed);
+  progress_.samples.store(progress.samples, std::memory_order_relaxed);
+  progress_.device_bytes.store(progress.device_bytes,
+                               std::memory_order_relaxed);
+}
 
 bool Engine::Step(std::span<Letter> letters) {
   for (Letter& letter : letters) {
@@ -89,15 +101,25 @@ absl::StatusOr<std::unique_ptr<Buffer>> Engine::Allocate(size_t bytes) {
 
 void Engine::Read(Submission& submission) {
   if (submission.kind == Submission::Kind::kLeave) {
+    regroups_ |= submission.regroups;
     if (!closed()) {
       leave_requests_.push_back(std::move(submission.operation));
     } else {
+      if (std::exchange(regroups_, false)) LeaveCoordinator(/*regroups=*/true);
       dispatcher_.End(std::move(submission.operation), ResultOf(outcome_));
     }
     return;
   }
   if (absl::Status refusal = Refusal(submission); !refusal.ok()) {
     dispatcher_.End(std::move(submission.operation), std::move(refusal));
+    return;
+  }
+  // Refusing just this one would pair later unnamed operations wrongly.
+  if (dispatcher_.held() >= coordinator::kMaxOperationsInFlight) {
+    Break(absl::ResourceExhaustedError(
+        absl::StrCat("it has more than ", coordinator::kMaxOperationsInFlight,
+                     " operations in flight")));
+    dispatcher_.Hold(submission);
     return;
   }
   const Replay::Ticket ticket = dispatcher_.Hold(submission);
@@ -112,23 +134,13 @@ void Engine::Read(Submission& submission) {
   }
 }
 
-void Engine::Read(const CoordinatorEvent& event) {
-  if (closed()) return;
-  if (!event.ok()) {
-    coordinator_alive_ = false;
-    replay_.OnCoordinatorLost(event.status().message());
-  } else if (event->has_decisions()) {
-    replay_.OnDecisions(event->incarnation(), event->decisions());
-  } else if (event->has_fault()) {
-    if (!fault_) fault_ = event->fault();
-  } else if (event->has_verdict()) {
-    if (!verdict_) verdict_ = event->verdict();
-    coordinator_judged_ = true;
-  }
-}
-
 absl::Status Engine::Refusal(const Submission& submission) const {
   if (closed() || !leave_requests_.empty()) return ClosedError();
+  if (submission.request.name.size() > coordinator::kMaxNameBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a name may have ", coordinator::kMaxNameBytes,
+                     " bytes, and one has ", submission.request.name.size()));
+  }
   for (const auto& [ticket, set] : removals_) {
     if (set != submission.request.process_set) continue;
     return absl::InvalidArgumentError(
@@ -160,7 +172,7 @@ bool Engine::ReadPeers() {
 }
 
 void Engine::Read(int rank, proto::PeerMessage& message) {
-  if (message.closing()) peers_.NoteClosing(rank);
+  peers_.Hear(rank, message);
   if (message.has_verdict() && !verdict_) verdict_ = message.verdict();
   if (message.has_for_device()) {
     dispatcher_.PostToDevice(rank, std::move(*message.mutable_for_device()));
@@ -194,7 +206,10 @@ void Engine::CarryOutReplay() {
   // First, so that the peers work while this rank launches.
   for (const auto& [rank, message] : effects.to_peers)
     peers_.Send(rank, message);
-  if (effects.to_coordinator) TellCoordinator(*effects.to_coordinator);
+  if (effects.to_coordinator &&
+      coordinator_state_ == CoordinatorState::kPresent) {
+    TellCoordinator(*effects.to_coordinator);
+  }
   for (Replay::Launch& launch : effects.launches) {
     if (broken_) break;
     if (const absl::Status status = dispatcher_.Launch(launch); !status.ok()) {
@@ -264,7 +279,7 @@ bool Engine::SendForTimeline() {
   for (Timeline::Message& taken : messages) {
     proto::PeerMessage message;
     message.set_for_timeline(std::move(taken.bytes));
-    peers_.Send(taken.rank, message.SerializeAsString());
+    peers_.SendAside(taken.rank, message);
   }
   return !messages.empty();
 }

@@ -39,12 +39,21 @@ struct Connections {
   std::vector<std::string> hosts;  // By rank.
   std::unique_ptr<HostTransport> transport;
   std::unique_ptr<CoordinatorLink> coordinator;
-  uint64_t fusion_threshold = 0;
+  // What this rank registered as, with the group that it was welcomed to.
+  proto::Registration registration;
+  proto::Welcome terms;  // Without the directory.
   std::unique_ptr<Timeline> timeline;
 };
 
+// Comes once a second.
+struct Tick {
+  proto::Pulse::Standing standing = proto::Pulse::RUNNING;
+  // By callers. They may be gone, and serve only to be compared.
+  std::vector<const Operation*> awaited;
+};
+
 // What reaches the engine from other threads.
-using Letter = std::variant<Submission, CoordinatorEvent>;
+using Letter = std::variant<Submission, CoordinatorEvent, Tick>;
 
 // Carries out what Replay decides, and ends the rank's part in the job. One
 // call at a time, except where noted.
@@ -71,6 +80,8 @@ class Engine {
   // From any thread.
   int64_t negotiations() const { return negotiations_; }
   DeviceSlot& device() { return device_; }
+  bool regroup_wanted() const { return regroup_wanted_; }
+  void Report(const TrainingProgress& progress);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -79,8 +90,18 @@ class Engine {
     Request request;
   };
 
+  struct SharedProgress {
+    std::atomic<int64_t> step = 0;
+    std::atomic<int64_t> samples = 0;
+    std::atomic<int64_t> device_bytes = 0;
+  };
+  enum class CoordinatorState : uint8_t {
+    kPresent,
+    kAway,  // Another is expected to take its place.
+    kLost,
+  };
+
   void Read(Submission& submission);
-  void Read(const CoordinatorEvent& event);
   absl::Status Refusal(const Submission& submission) const;
   absl::Status ClosedError() const;
   bool ReadPeers();
@@ -92,6 +113,16 @@ class Engine {
   void SendForDevice(int rank, std::string bytes);
   bool SendForTimeline();
 
+  // In engine_watch.cc.
+  void Read(Tick& tick);
+  void Read(const CoordinatorEvent& event);
+  uint64_t activity() const;
+  proto::Pulse MakePulse(const Tick& tick) const;
+  void SendPulse(const Tick& tick);
+  void ProbePeers();
+  void NoteCoordinatorGone(const absl::Status& cause);
+  void LoseCoordinator(std::string_view cause);
+
   // In engine_ending.cc.
   void NoteFault(proto::Fault::Kind kind, int rank, std::string_view cause);
   void Break(const absl::Status& cause);
@@ -101,6 +132,8 @@ class Engine {
   bool Leave();
   bool IsNeeded() const;
   void SeekVerdict();
+  void AcceptVerdict();
+  void LeaveCoordinator(bool regroups);
   void Depart(const absl::Status& outcome);
   void Close(const absl::Status& outcome);
   bool closed() const { return transport_ == nullptr; }
@@ -109,6 +142,9 @@ class Engine {
   std::vector<std::string> hosts_;
   std::unique_ptr<HostTransport> transport_;
   std::unique_ptr<CoordinatorLink> coordinator_;
+  proto::Registration registration_;
+  proto::Welcome terms_;
+  SharedProgress progress_;
   Timeline* timeline_;
   Peers peers_;
   DeviceSlot device_;
@@ -125,8 +161,15 @@ class Engine {
   absl::Status stranding_;  // The first such failure.
   std::vector<std::shared_ptr<Operation>> leave_requests_;
   bool said_goodbye_ = false;
+  bool regroups_ = false;  // As a leave request has said.
+  std::atomic<bool> regroup_wanted_ = false;
 
-  bool coordinator_alive_ = true;
+  Clock::time_point last_tick_;
+  uint64_t last_activity_ = 0;  // At that tick.
+  CoordinatorState coordinator_state_ = CoordinatorState::kPresent;
+  int seconds_away_ = 0;
+  std::string departure_;  // How that showed.
+
   // A backend has failed, or a launch. Nothing more is launched.
   bool broken_ = false;
   std::optional<proto::Fault> fault_;  // The first.

@@ -62,9 +62,7 @@ bool Engine::EndIfDue() {
   }
 
   if (verdict_) {
-    // So that this rank can register for another session at once.
-    if (coordinator_judged_) coordinator_->Leave();
-    Close(absl::AbortedError(verdict_->message()));
+    AcceptVerdict();
   } else if (fault_) {
     // An idle rank has no tensor to name, so it speaks up at its next call.
     if (!dispatcher_.idle() || !leave_requests_.empty() || broken_)
@@ -86,6 +84,7 @@ bool Engine::FailStranded() {
     proto::Fault fault;
     fault.set_kind(proto::Fault::LEFT);
     fault.set_rank(stranded.by);
+    fault.set_step(progress_.step);
     *fault.mutable_operation() = stranded.key.ToId();
     const absl::Status status =
         absl::AbortedError(coordinator::Describe(fault, hosts_[stranded.by]));
@@ -116,22 +115,47 @@ bool Engine::IsNeeded() const {
   return rank_ == 0 ? !peers_.all_closing() : !peers_.closing(0);
 }
 
+void Engine::AcceptVerdict() {
+  if (registration_.elastic()) {
+    // The stream stays, so that the next group waits while this rank lives.
+    SendPulse({});
+  } else if (coordinator_judged_) {
+    // So that this rank can register for another session at once.
+    LeaveCoordinator(/*regroups=*/false);
+  }
+  Close(absl::AbortedError(verdict_->message()));
+}
+
+void Engine::LeaveCoordinator(bool regroups) {
+  if (coordinator_ == nullptr) return;
+  proto::Leave leave;
+  leave.set_regroups(regroups);
+  if (!closed()) *leave.mutable_pulse() = MakePulse({});
+  coordinator_->Leave(leave);
+}
+
 void Engine::SeekVerdict() {
   proto::Fault fault = *fault_;
+  fault.set_step(progress_.step);
   std::optional<Replay::Key> held_up = dispatcher_.OldestLaunched();
   if (!held_up) held_up = replay_.Oldest();
   if (held_up) *fault.mutable_operation() = held_up->ToId();
-  if (!verdict_deadline_) {
+  const bool heard = coordinator_state_ == CoordinatorState::kPresent;
+  if (heard && !verdict_deadline_) {
     verdict_deadline_ = Clock::now() + absl::ToChronoSeconds(kVerdictTimeout);
     proto::RankMessage message;
     *message.mutable_fault() = fault;
     coordinator_->Send(std::move(message));
   }
-  if (coordinator_alive_ && Clock::now() < *verdict_deadline_) return;
+  if (heard && Clock::now() < *verdict_deadline_) return;
 
   // Ranks see a loss in different ways, but should word it alike.
   if (fault.kind() == proto::Fault::LOST) {
     fault.set_cause("its connections closed without a shutdown");
+  } else if (fault.kind() == proto::Fault::CUT_OFF) {
+    // Only the coordinator could tell whether the other rank lives.
+    fault.set_kind(proto::Fault::LOST);
+    if (fault.rank() == rank_) fault.set_rank(fault.witness());
   }
   // Untold, the peers might blame this rank, whose connections close next.
   proto::PeerMessage message;
@@ -146,7 +170,8 @@ void Engine::Depart(const absl::Status& outcome) {
   if (!said_goodbye_) message = replay_.Goodbye();
   message.set_closing(true);
   peers_.BroadcastLast(message, kGoodbyeTimeout);
-  coordinator_->Leave();
+  // An elastic job has finished only if this rank's part went well.
+  LeaveCoordinator(std::exchange(regroups_, false) || !outcome.ok());
   Close(outcome);
 }
 
@@ -156,6 +181,7 @@ void Engine::Close(const absl::Status& outcome) {
   transport_.reset();
   outcome_ = outcome;
   dispatcher_.Close(outcome);
+  if (std::exchange(regroups_, false)) LeaveCoordinator(/*regroups=*/true);
   for (auto& operation : std::exchange(leave_requests_, {})) {
     dispatcher_.End(std::move(operation), ResultOf(outcome));
   }

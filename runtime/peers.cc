@@ -21,17 +21,53 @@ constexpr int kFlushPollMilliseconds = 10;
 }  // namespace
 
 Peers::Peers(int rank, int size, HostTransport& transport)
-    : transport_(&transport), closing_(size) {
-  closing_[rank] = true;
+    : rank_(rank), transport_(&transport), peers_(size) {
+  peers_[rank].closing = true;
 }
 
 void Peers::Send(int rank, std::string_view message) {
-  if (connected() && !closing_[rank]) transport_->link().Send(rank, message);
+  if (!connected() || closing(rank)) return;
+  transport_->link().Send(rank, message);
+  ++peers_[rank].balance;
+  ++messages_;
+}
+
+void Peers::SendAside(int rank, const proto::PeerMessage& message) {
+  if (!connected() || closing(rank)) return;
+  transport_->link().Send(rank, message.SerializeAsString());
+}
+
+void Peers::Hear(int rank, const proto::PeerMessage& message) {
+  Peer& peer = peers_[rank];
+  peer.unanswered = 0;
+  if (message.probe()) {
+    proto::PeerMessage answer;
+    answer.set_echo(true);
+    SendAside(rank, answer);
+  } else if (!message.echo() && !message.has_for_timeline()) {
+    peer.closing |= message.closing();
+    --peer.balance;
+    ++messages_;
+  }
+}
+
+Peers::Silence Peers::Probe(bool held_up, int patience) {
+  proto::PeerMessage probe;
+  probe.set_probe(true);
+  Silence silence;
+  for (int rank = 0; std::cmp_less(rank, peers_.size()); ++rank) {
+    Peer& peer = peers_[rank];
+    if (peer.closing || (peer.unanswered == 0 && !held_up)) continue;
+    if (peer.unanswered++ == 0) SendAside(rank, probe);
+    if (2 * peer.unanswered > patience) ++silence.silent;
+    if (peer.unanswered > patience && !silence.overdue) silence.overdue = rank;
+  }
+  return silence;
 }
 
 void Peers::Broadcast(const proto::PeerMessage& message) {
   const std::string bytes = message.SerializeAsString();
-  for (int rank = 0; std::cmp_less(rank, closing_.size()); ++rank) {
+  for (int rank = 0; std::cmp_less(rank, peers_.size()); ++rank) {
     Send(rank, bytes);
   }
 }
@@ -55,7 +91,21 @@ void Peers::BroadcastLast(const proto::PeerMessage& message,
 }
 
 bool Peers::all_closing() const {
-  return std::ranges::all_of(closing_, [](bool closing) { return closing; });
+  return std::ranges::all_of(peers_, &Peer::closing);
+}
+
+std::vector<int> Peers::Departed() const {
+  std::vector<int> ranks;
+  for (int rank = 0; std::cmp_less(rank, peers_.size()); ++rank) {
+    if (closing(rank) && rank != rank_) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+int64_t Peers::balance() const {
+  int64_t sum = 0;
+  for (const Peer& peer : peers_) sum += peer.closing ? 0 : peer.balance;
+  return sum;
 }
 
 }  // namespace halay

@@ -6,8 +6,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -110,6 +112,32 @@ void Replay::OnCoordinatorLost(std::string_view cause) {
   Apply(order);
 }
 
+void Replay::OnCoordinatorBack(uint64_t incarnation) {
+  heard_coordinator_ = incarnation;
+  if (!sequencer_) {
+    RequestAgain();
+    return;
+  }
+  // What the last one accepted must not be requested again.
+  sequencer_->OrderLaunches();
+  proto::Order order;
+  order.set_coordinator_back(incarnation);
+  Apply(order);
+}
+
+proto::Legacy Replay::Legacy() const {
+  proto::Legacy legacy;
+  for (const auto& [number, set] : roster_.sets()) {
+    if (number <= kWorld) continue;
+    proto::ProcessSet& told = *legacy.add_sets();
+    told.set_number(number);
+    told.mutable_ranks()->Assign(set.ranks.begin(), set.ranks.end());
+  }
+  legacy.set_last_set(last_set_);
+  legacy.set_last_bucket(last_bucket_);
+  return legacy;
+}
+
 Replay::Effects& Replay::Flush() {
   if (sequencer_) Sequence();
   if (roster_.any_ending()) Strand();
@@ -150,6 +178,25 @@ std::optional<Replay::Key> Replay::Oldest(
   if (oldest != nullptr) return oldest->first;
   if (join_ && !process_set) return Key{.process_set = coordinator::kJoins};
   return std::nullopt;
+}
+
+Replay::Backlog Replay::Pending(std::span<const Ticket> favoured,
+                                size_t most) const {
+  const Key join = {.process_set = coordinator::kJoins};
+  std::vector<std::tuple<bool, Ticket, const Key*>> all;
+  const auto add = [&](Ticket ticket, const Key& key) {
+    all.emplace_back(std::ranges::count(favoured, ticket) == 0, ticket, &key);
+  };
+  for (const auto& [key, waiting] : waiting_) add(waiting.ticket, key);
+  if (join_) add(*join_, join);
+  Backlog backlog = {.count = all.size()};
+  const std::span first = std::span(all).first(std::min(most, all.size()));
+  std::ranges::partial_sort(all, all.begin() + std::ssize(first));
+  for (const auto& [plain, ticket, key] : first) {
+    backlog.keys.push_back(*key);
+    if (!plain) ++backlog.favoured;
+  }
+  return backlog;
 }
 
 absl::Status Replay::Admit(const Key& key) const {
@@ -229,6 +276,20 @@ void Replay::AskCoordinator(const Key& key) {
   waiting.requested = true;
   ++open_requests_;
   ++negotiations_;
+  SendRequest(key, waiting);
+}
+
+void Replay::RequestAgain() {
+  effects_.to_coordinator.reset();
+  told_joiners_ = 0;
+  for (const Key& key : SortedKeys()) {
+    const Waiting& waiting = waiting_.find(key)->second;
+    if (waiting.requested) SendRequest(key, waiting);
+  }
+}
+
+void Replay::SendRequest(const Key& key, const Waiting& waiting) {
+  if (heard_coordinator_ != ordered_coordinator_) return;
   if (!effects_.to_coordinator) effects_.to_coordinator.emplace();
   proto::Request& request = *effects_.to_coordinator->add_requests();
   *request.mutable_operation() = key.ToId();
@@ -333,7 +394,10 @@ void Replay::Report() {
 // nothing.
 void Replay::TellJoiners() {
   const coordinator::Attendance& attendance = roster_.attendance();
-  if (told_joiners_ == attendance.version()) return;
+  if (told_joiners_ == attendance.version() ||
+      heard_coordinator_ != ordered_coordinator_) {
+    return;
+  }
   // A request may have been stranded already, and still be about to go out.
   if (open_requests_ == 0 && !effects_.to_coordinator) return;
   told_joiners_ = attendance.version();

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -69,6 +70,12 @@ class Replay {
     int by = 0;
   };
 
+  struct Backlog {
+    std::vector<Key> keys;
+    size_t favoured = 0;  // Of the keys.
+    size_t count = 0;     // Listed or not.
+  };
+
   // What the caller must do, each list in its order.
   struct Effects {
     // Serialized PeerMessages.
@@ -91,7 +98,12 @@ class Replay {
   void Join(Ticket ticket);
   void OnPeerMessage(int from, const proto::PeerMessage& message);
   void OnDecisions(uint64_t incarnation, const proto::Decisions& decisions);
+  // For good.
   void OnCoordinatorLost(std::string_view cause);
+  // Another has welcomed this rank back. What was sent before counts as lost.
+  void OnCoordinatorBack(uint64_t incarnation);
+  // What that one needs of rank 0.
+  proto::Legacy Legacy() const;
 
   // Acts on all that came in since the last call. Nothing is held back, so
   // operations fuse only if they became ready between two calls. The result is
@@ -107,6 +119,9 @@ class Replay {
 
   // The first to be submitted of what waits, in one set or in any.
   std::optional<Key> Oldest(std::optional<int> process_set = {}) const;
+
+  // Up to `most` of what waits: those with `favoured` tickets, then the oldest.
+  Backlog Pending(std::span<const Ticket> favoured, size_t most) const;
 
   // How many of this rank's operations went to the coordinator.
   int64_t negotiations() const { return negotiations_; }
@@ -129,6 +144,8 @@ class Replay {
   void CastVote(const Key& key, const Waiting& waiting, uint64_t topic,
                 uint64_t slot);
   void AskCoordinator(const Key& key);
+  void SendRequest(const Key& key, const Waiting& waiting);
+  void RequestAgain();
   void End(const Key& key, absl::StatusOr<int> result);
   // Nothing if the operation does not wait here.
   std::optional<Waiting> Retire(const Key& key);
@@ -164,6 +181,13 @@ class Replay {
   int64_t negotiations_ = 0;
   int open_requests_ = 0;
   absl::Status coordinator_;  // As of the last order.
+  // The incarnations that this rank's stream and the orders have reached; 0 for
+  // the first. Only the sequencer knows what a lost coordinator had decided, so
+  // requests wait while they differ.
+  uint64_t heard_coordinator_ = 0;
+  uint64_t ordered_coordinator_ = 0;
+  int last_set_ = 0;
+  uint64_t last_bucket_ = 0;
 
   std::optional<Ticket> join_;
   bool join_notice_due_ = false;

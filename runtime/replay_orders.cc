@@ -56,6 +56,8 @@ void Replay::Apply(const proto::Order& order) {
       ChangeSets(order.change());
       break;
     case proto::Order::kCoordinatorBack:
+      ordered_coordinator_ = order.coordinator_back();
+      RequestAgain();
       break;
   }
 }
@@ -63,6 +65,7 @@ void Replay::Apply(const proto::Order& order) {
 void Replay::Install(const proto::Install& install) {
   const proto::Decision& decision = install.decision();
   const proto::Signature::Kind kind = decision.signature().kind();
+  last_bucket_ = std::max(last_bucket_, decision.bucket());
   plan_.Insert({.slot = install.slot(),
                 .bucket = decision.bucket(),
                 .process_set = decision.operation().process_set(),
@@ -133,6 +136,7 @@ void Replay::ChangeSets(const proto::Decision& change) {
   const int set = change.process_set();
   const proto::Signature& signature = change.signature();
   if (signature.kind() == proto::Signature::ADD_PROCESS_SET) {
+    last_set_ = set;
     roster_.Add(set, {signature.ranks().begin(), signature.ranks().end()});
   } else {
     roster_.Remove(set);

@@ -39,6 +39,7 @@ class Roster {
   void Remove(int number) { sets_.erase(number); }
   // Null for an unknown set.
   const Set* Find(int number) const;
+  const std::map<int, Set>& sets() const { return sets_; }
   uint64_t TakePosition(int number) { return sets_[number].next_position++; }
   void CountOrder(int number);
 

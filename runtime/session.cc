@@ -74,16 +74,19 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Start(
 }
 
 absl::StatusOr<std::unique_ptr<Session>> Session::Enter(
-    const SessionOptions& options, const std::string& /*last*/) {
+    const SessionOptions& options, const std::string& last) {
   absl::StatusOr<std::shared_ptr<Driver>> driver = Driver::Create();
   if (!driver.ok()) return driver.status();
-  absl::StatusOr<Connections> connections = Rendezvous(options, **driver);
+  std::optional<proto::Group> group;
+  if (!last.empty()) group.emplace().ParseFromString(last);
+  absl::StatusOr<Connections> connections =
+      Rendezvous(options, std::move(group), **driver);
   if (!connections.ok()) return connections.status();
   auto engine = std::make_unique<Engine>(options, *connections);
   std::unique_ptr<Session> session(new Session(options, *driver, *connections));
-  session->reception_ =
-      std::make_unique<Reception>(options.rank, options.size, engine->device(),
-                                  /*timed=*/session->timeline() != nullptr);
+  session->reception_ = std::make_unique<Reception>(
+      session->rank(), session->size(), engine->device(),
+      /*timed=*/session->timeline() != nullptr);
   if (absl::Status status = (*driver)->Start(std::move(engine)); !status.ok()) {
     return status;
   }
@@ -93,9 +96,10 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Enter(
 Session::Session(const SessionOptions& options, std::shared_ptr<Driver> driver,
                  Connections& connections)
     : options_(options),
-      below_minimum_(false),
-      rank_(options.rank),
-      size_(options.size),
+      group_(connections.registration.group().SerializeAsString()),
+      below_minimum_(connections.terms.below_minimum()),
+      rank_(connections.registration.group().rank()),
+      size_(connections.registration.group().size()),
       local_rank_(options.local_rank),
       local_size_(options.local_size),
       driver_(std::move(driver)),
@@ -156,7 +160,24 @@ absl::Status Session::Shutdown() {
 }
 
 SessionStats Session::stats() const {
-  return {.coordinator_negotiations = driver_->negotiations()};
+  return {.coordinator_negotiations = driver_->engine().negotiations()};
+}
+
+void Session::Report(const TrainingProgress& progress) {
+  driver_->engine().Report(progress);
+}
+
+bool Session::regroup_wanted() const {
+  return driver_->engine().regroup_wanted();
+}
+
+absl::StatusOr<std::unique_ptr<Session>> Session::Regroup() {
+  if (!elastic())
+    return absl::FailedPreconditionError("the job is not elastic");
+  // However this session ends, the next is what counts.
+  driver_->Run({.kind = Submission::Kind::kLeave, .regroups = true})
+      .IgnoreError();
+  return Enter(options_, group_);
 }
 
 }  // namespace halay

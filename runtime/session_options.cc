@@ -1,12 +1,15 @@
 #include <algorithm>
+#include <climits>
 #include <cstdlib>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "coordinator/address.h"
+#include "coordinator/credentials.h"
 #include "coordinator/options.h"
 #include "runtime/launch_contract.h"
 #include "runtime/session.h"
@@ -54,18 +57,32 @@ absl::StatusOr<SessionOptions> SessionOptions::FromEnvironment() {
     status.Update(Require(kRankVariable, kSizeVariable));
     status.Update(Require(kCoordinatorVariable, kSizeVariable));
   }
-  status.Update(ReadNumber(kRankVariable, 0, options.size - 1, options.rank));
+  int elastic = 0;
+  status.Update(ReadNumber(kElasticVariable, 0, 1, elastic));
+  options.elastic = elastic == 1;
+  if (options.elastic)
+    status.Update(Require(kCoordinatorVariable, kElasticVariable));
+  int incarnation = 0;
+  status.Update(ReadNumber(kIncarnationVariable, 0, INT_MAX, incarnation));
+  options.incarnation = incarnation;
+  // An elastic job may grow past its first size.
+  const int slots = options.elastic ? coordinator::kMaxRanks : options.size;
+  status.Update(ReadNumber(kRankVariable, 0, slots - 1, options.rank));
   status.Update(ReadNumber(kRanksPerHostVariable, 1, coordinator::kMaxRanks,
                            options.ranks_per_host));
   // All ranks are on this machine, unless the launcher says otherwise.
-  options.local_size = options.size;
-  status.Update(
-      ReadNumber(kLocalSizeVariable, 1, options.size, options.local_size));
+  options.local_size =
+      std::max(options.size, std::min(options.rank, slots - 1) + 1);
+  status.Update(ReadNumber(kLocalSizeVariable, 1, slots, options.local_size));
   options.local_rank = options.rank % std::max(options.local_size, 1);
   status.Update(ReadNumber(kLocalRankVariable, 0, options.local_size - 1,
                            options.local_rank));
   if (!status.ok()) return status;
 
+  absl::StatusOr<coordinator::Credentials> credentials =
+      coordinator::Credentials::FromEnvironment();
+  if (!credentials.ok()) return credentials.status();
+  options.credentials = *std::move(credentials);
   options.timeline = Variable(kTimelineVariable);
   options.coordinator = Variable(kCoordinatorVariable);
   if (!options.coordinator.empty()) {

@@ -23,6 +23,8 @@ struct Submission {
   std::vector<Transfer> transfers;
   // The set that a change removes, if above 0.
   int removes = 0;
+  // Of a leave: the process will register for the next group.
+  bool regroups = false;
   // Set only for a timeline.
   std::chrono::steady_clock::time_point time;
 };

@@ -72,6 +72,11 @@ class Transport final : public HostTransport, Backend, PeerLink {
     return absl::StrCat(tuning_.ToString(), "\n", listener_.name, "\n",
                         network_ ? network_->address() : "");
   }
+  void Renumber(int rank, int size) override {
+    options_.rank = rank;
+    options_.size = size;
+    if (network_) network_->set_rank(rank);
+  }
   absl::Status Connect(const std::vector<PeerAddress>& ranks,
                        absl::Duration timeout) override;
   Backend& backend() override { return *this; }
@@ -106,7 +111,7 @@ class Transport final : public HostTransport, Backend, PeerLink {
     return *reinterpret_cast<Mailbox*>(arena_->header());
   }
 
-  const HostOptions options_;
+  HostOptions options_;
   const Tuning tuning_;
   Descriptor epoll_;
   Descriptor doorbell_;

@@ -54,6 +54,10 @@ class HostTransport {
 
   virtual std::string address() const = 0;
 
+  // Before Connect, for a rank that learns its place only from the others. It
+  // must have been created with a size above 1.
+  virtual void Renumber(int rank, int size) = 0;
+
   // Takes every rank's address, in rank order, and blocks until the peers have
   // answered. An error names the one that did not.
   virtual absl::Status Connect(const std::vector<PeerAddress>& ranks,

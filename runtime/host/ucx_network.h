@@ -29,6 +29,9 @@ class UcxNetwork {
 
   const std::string& address() const { return address_; }
 
+  // Before Open.
+  void set_rank(int rank) { shared_.rank = rank; }
+
   // Starts connecting, given every rank's address.
   absl::Status Open(const Topology& topology,
                     const std::vector<std::string>& addresses);
