@@ -16,17 +16,24 @@ namespace {
 
 class ReplicatedValues final : public UnitValues {
  public:
-  explicit ReplicatedValues(UnitContext& context) : context_(context) {
+  ReplicatedValues(UnitContext& context, const Replica* replica)
+      : context_(context) {
     const at::NoGradGuard no_grad;
     for (const UnitPlan::Bucket& plan : context.plan.buckets()) {
       Bucket& bucket = buckets_.emplace_back();
-      bucket.whole = context.pool.Lease(plan.size, context.device);
-      bucket.updated = offloads() ? context.NewState(plan.updated.count)
-                                  : Cut(bucket.whole, plan.updated);
+      if (replica != nullptr) {
+        // At stage 0 no peer is lent the values, so their memory can stay.
+        bucket.updated = bucket.whole = replica->values[buckets_.size() - 1];
+      } else {
+        bucket.whole = context.pool.Lease(plan.size, context.device);
+        bucket.updated = offloads() ? context.NewState(plan.updated.count)
+                                    : Cut(bucket.whole, plan.updated);
+      }
       for (const auto& [parameter, slice] : plan.members) {
         const at::Tensor& value = context.ValueOf(parameter);
         const at::Tensor home = Cut(bucket.whole, slice).view(value.sizes());
-        if (context.options.keep_values) home.copy_(value);
+        if (context.options.keep_values && replica == nullptr)
+          home.copy_(value);
         value.set_(home);
       }
     }
@@ -101,8 +108,9 @@ class ReplicatedValues final : public UnitValues {
 
 }  // namespace
 
-std::unique_ptr<UnitValues> MakeReplicatedValues(UnitContext& context) {
-  return std::make_unique<ReplicatedValues>(context);
+std::unique_ptr<UnitValues> MakeReplicatedValues(UnitContext& context,
+                                                 const Replica* replica) {
+  return std::make_unique<ReplicatedValues>(context, replica);
 }
 
 }  // namespace halay

@@ -29,6 +29,8 @@ void CheckOptions(const UnitOptimizerOptions& options) {
   TORCH_CHECK(!options.clip_locally || options.stage < 2,
               "clipping each rank's own gradient needs all of it at once, and "
               "so stage 0 or 1");
+  TORCH_CHECK(!options.atomic_steps || options.stage == 0,
+              "a step is atomic only at stage 0");
   TORCH_CHECK(!options.offload_optimizer || options.stage > 0,
               "offloading the optimizer needs stage 1, 2 or 3");
   TORCH_CHECK(!options.offload_parameters ||

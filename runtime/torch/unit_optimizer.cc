@@ -6,12 +6,14 @@
 
 #include <array>
 #include <cstdint>
+#include <iterator>
 #include <limits>
 #include <memory>
 #include <utility>
 #include <vector>
 
 #include "runtime/torch/collectives.h"
+#include "runtime/torch/error.h"
 #include "runtime/torch/sum_of_squares.h"
 #include "runtime/torch/unit_context.h"
 #include "runtime/torch/unit_gradients.h"
@@ -23,6 +25,31 @@ namespace {
 
 // Keeps clipping from dividing by zero; PyTorch's value.
 constexpr double kClipEpsilon = 1e-6;
+
+// Without the padding, which depends on the number of ranks.
+Slice UsedPart(const UnitPlan::Bucket& bucket) {
+  const Slice last = bucket.members.back().slice;
+  return {0, last.offset + last.count};
+}
+
+void CheckReplica(const Replica& replica, const UnitPlan& plan) {
+  TORCH_CHECK(!plan.splits_state(), "only stage 0 goes on from a replica");
+  bool fits = std::ssize(replica.values) == plan.size() &&
+              std::ssize(replica.moments) == plan.size();
+  for (int i = 0; fits && i < plan.size(); ++i) {
+    const int64_t count = UsedPart(plan.bucket(i)).count;
+    fits = replica.values[i].numel() == count &&
+           replica.moments[i].numel() == 2 * count;
+  }
+  TORCH_CHECK(fits, "the replica is of another model");
+}
+
+std::unique_ptr<UnitValues> MakeValues(UnitContext& context,
+                                       const Replica* replica) {
+  if (replica != nullptr) CheckReplica(*replica, context.plan);
+  return context.plan.splits_values() ? MakeSplitValues(context)
+                                      : MakeReplicatedValues(context, replica);
+}
 
 }  // namespace
 
@@ -56,15 +83,20 @@ OptimizerMemory UnitOptimizer::PlanMemory(const ModelLayout& layout,
 }
 
 UnitOptimizer::UnitOptimizer(Session& session, ModelLayout layout,
-                             const UnitOptimizerOptions& options)
+                             const UnitOptimizerOptions& options,
+                             const Replica* replica)
     : context_(
           std::make_unique<UnitContext>(session, std::move(layout), options)),
-      values_(context_->plan.splits_values() ? MakeSplitValues(*context_)
-                                             : MakeReplicatedValues(*context_)),
+      values_(MakeValues(*context_, replica)),
       gradients_(std::make_unique<UnitGradients>(*context_)),
-      update_(std::make_unique<UnitUpdate>(*context_, *values_, *gradients_)),
+      update_(std::make_unique<UnitUpdate>(*context_, *values_, *gradients_,
+                                           replica)),
       updates_(at::zeros({}, at::device(context_->device).dtype(at::kDouble))),
-      loss_scale_(options.loss_scaling, context_->device) {}
+      loss_scale_(options.loss_scaling, context_->device) {
+  if (replica == nullptr) return;
+  started_ = true;
+  Restore(replica->counters);
+}
 
 UnitOptimizer::UnitOptimizer(UnitOptimizer&&) noexcept = default;
 UnitOptimizer::~UnitOptimizer() = default;
@@ -181,6 +213,15 @@ AdamWStep UnitOptimizer::NextUpdate(double learning_rate,
           .skip = finite.logical_not().to(at::kFloat)};
 }
 
+// A GPU goes on after an aborted collective, with garbage. The abort fails the
+// session first, so a call that succeeds afterwards vouches for the sums.
+void UnitOptimizer::ConfirmExchange(const at::Tensor& totals) const {
+  if (totals.is_cpu() || context_->session.size() == 1) return;
+  totals.cpu();
+  ThrowIfError(context_->session.Run(
+      {.kind = CollectiveKind::kBarrier, .name = "end of the exchange"}));
+}
+
 at::Tensor UnitOptimizer::Step(double learning_rate, const at::Tensor& shares) {
   gradients_->CheckComplete();
   const bool local = context_->options.clip_locally;
@@ -191,6 +232,7 @@ at::Tensor UnitOptimizer::Step(double learning_rate, const at::Tensor& shares) {
   if (!local) norm.sqrt_().div_(loss_scale());
   gradients_->WaitForAll();
   values_->Settle();  // Peers may still read the old values.
+  if (context_->options.atomic_steps) ConfirmExchange(totals);
   const AdamWStep step = NextUpdate(learning_rate, norm);
   update_->Apply(step);
   loss_scale_.Update(step.skip);  // Last: the step's divisor may be the scale.
@@ -215,10 +257,13 @@ void UnitOptimizer::Gather(int parameter) {
 at::Tensor UnitOptimizer::WeightNorm() {
   BroadcastOnce();
   std::vector<at::Tensor> values;
-  for (const StatePiece& piece : OwnState()) values.push_back(piece.values);
+  const bool alone = context_->options.atomic_steps;
+  for (const StatePiece& piece : alone ? HeldState() : OwnState()) {
+    values.push_back(piece.values);
+  }
   const at::Tensor sum =
       SumOfSquares(values, context_->state_device).to(context_->device);
-  context_->Sum("weight norm", sum);
+  if (!alone) context_->Sum("weight norm", sum);
   return sum.sqrt_();
 }
 
@@ -246,6 +291,19 @@ void UnitOptimizer::Restore(const OptimizerCounters& counters) {
   if (counters.loss_scale == 0) return;
   loss_scale_.Restore(counters.loss_scale, counters.clean_steps,
                       counters.overflows);
+}
+
+Replica UnitOptimizer::replica() const {
+  const UnitPlan& plan = context_->plan;
+  TORCH_CHECK(!plan.splits_state() && context_->options.trains,
+              "only training at stage 0 keeps a whole replica");
+  Replica replica = {.counters = counters()};
+  for (int i = 0; i < plan.size(); ++i) {
+    const Slice used = UsedPart(plan.bucket(i));
+    replica.values.push_back(Cut(values_->Updated(i), used));
+    replica.moments.push_back(Cut(update_->moments(i), used));
+  }
+  return replica;
 }
 
 int UnitOptimizer::stage() const { return context_->options.stage; }

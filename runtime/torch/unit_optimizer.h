@@ -41,6 +41,14 @@ struct StatePiece {
   at::Tensor mean_squares;
 };
 
+// All that a stage-0 optimizer knows. It fits any number of ranks, and its
+// tensors outlive the optimizer and its session.
+struct Replica {
+  std::vector<at::Tensor> values;   // By bucket: [elements]
+  std::vector<at::Tensor> moments;  // [2, elements], with contiguous rows.
+  OptimizerCounters counters;
+};
+
 // What this rank holds during a step, in bytes.
 struct OptimizerMemory {
   bool operator==(const OptimizerMemory&) const = default;
@@ -83,6 +91,10 @@ struct UnitOptimizerOptions {
   bool offload_parameters = false;
   // False keeps nothing but the values, to evaluate with.
   bool trains = true;
+  // At stage 0: a Step that throws has changed no value, moment or counter.
+  // Each rank then measures whole tensors for LAMB and WeightNorm, and the host
+  // waits for a GPU before each update.
+  bool atomic_steps = false;
 };
 
 // Moves the parameters into one bucket a unit, and makes their grad() views
@@ -107,8 +119,11 @@ class UnitOptimizer {
                                     const UnitOptimizerOptions& options,
                                     int ranks);
 
+  // With `replica`, which all ranks must have alike, it goes on in that memory
+  // and broadcasts nothing.
   UnitOptimizer(Session& session, ModelLayout layout,
-                const UnitOptimizerOptions& options);
+                const UnitOptimizerOptions& options,
+                const Replica* replica = nullptr);
   UnitOptimizer(UnitOptimizer&&) noexcept;
   ~UnitOptimizer();
 
@@ -185,12 +200,17 @@ class UnitOptimizer {
   std::vector<StatePiece> HeldState() const;
   void Restore(const OptimizerCounters& counters);
 
+  // At stage 0, between steps. Views, which later steps change. Waits for the
+  // device.
+  Replica replica() const;
+
   int stage() const;
   OptimizerMemory memory() const;
 
  private:
   void BroadcastOnce();
   bool AnyRankEvaluates(bool this_rank) const;
+  void ConfirmExchange(const at::Tensor& totals) const;
   at::Tensor ClipAndSendOwnGradient();
   at::Tensor GradientDivisor(const at::Tensor& norm) const;
   AdamWStep NextUpdate(double learning_rate, const at::Tensor& norm);

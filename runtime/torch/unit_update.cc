@@ -12,17 +12,19 @@
 namespace halay {
 
 UnitUpdate::UnitUpdate(UnitContext& context, UnitValues& values,
-                       UnitGradients& gradients)
+                       UnitGradients& gradients, const Replica* replica)
     : context_(context),
       plan_(context.plan),
       values_(values),
       gradients_(gradients) {
   const UnitOptimizerOptions& options = context.options;
   if (!options.trains) return;
-  for (const UnitPlan::Bucket& bucket : plan_.buckets()) {
+  for (int i = 0; i < plan_.size(); ++i) {
     moments_.push_back(
-        at::zeros({2, bucket.updated.count},
-                  at::device(context.state_device).dtype(at::kFloat)));
+        replica != nullptr
+            ? replica->moments[i]
+            : at::zeros({2, plan_.bucket(i).updated.count},
+                        at::device(context.state_device).dtype(at::kFloat)));
   }
   if (!options.lamb) return;
   int ratios = 0;
@@ -120,6 +122,8 @@ void UnitUpdate::ApplyAdamW(const AdamWStep& step) {
 }
 
 // As with the gradient's norm, a rank measures its own slice at every stage.
+// In an atomic step it measures everything: the moments have changed by the
+// time that the ranks would sum their norms.
 void UnitUpdate::AddLambPieces(int index,
                                std::vector<LambPiece>& pieces) const {
   const UnitPlan::Bucket& bucket = plan_.bucket(index);
@@ -133,8 +137,9 @@ void UnitUpdate::AddLambPieces(int index,
                       .ratio = ratio,
                       .measured = measured});
   };
-  const int64_t own_end = bucket.own.offset + bucket.own.count;
-  const Slice before = {0, bucket.own.offset};
+  const Slice own = context_.options.atomic_steps ? bucket.updated : bucket.own;
+  const int64_t own_end = own.offset + own.count;
+  const Slice before = {0, own.offset};
   const Slice after = {own_end, bucket.size - own_end};
   for (const auto& [member, whole] : bucket.members) {
     const ModelLayout::Parameter& parameter =
@@ -148,7 +153,7 @@ void UnitUpdate::AddLambPieces(int index,
       const Slice part = {whole.offset + (i * count), count};
       const int ratio = first_ratios_[member] + i;
       add(Overlap(part, before), ratio, /*measured=*/false);
-      add(Overlap(part, bucket.own), ratio, /*measured=*/true);
+      add(Overlap(part, own), ratio, /*measured=*/true);
       add(Overlap(part, after), ratio, /*measured=*/false);
     }
   }
@@ -158,7 +163,9 @@ void UnitUpdate::ApplyLamb(const AdamWStep& step) {
   std::vector<LambPiece> pieces;
   for (int i = 0; i < plan_.size(); ++i) AddLambPieces(i, pieces);
   const at::Tensor squares = lamb_->FindDirections(pieces, step);
-  if (squares.numel() > 0) context_.Sum("norms for the trust ratios", squares);
+  if (squares.numel() > 0 && !context_.options.atomic_steps) {
+    context_.Sum("norms for the trust ratios", squares);
+  }
   for (const std::vector<int>& group : Groups()) {
     pieces.clear();
     for (const int i : group) AddLambPieces(i, pieces);

@@ -18,9 +18,9 @@ namespace halay {
 // updates.
 class UnitUpdate {
  public:
-  // The arguments must outlive it.
-  UnitUpdate(UnitContext& context, UnitValues& values,
-             UnitGradients& gradients);
+  // The references must outlive it. `replica` may be null.
+  UnitUpdate(UnitContext& context, UnitValues& values, UnitGradients& gradients,
+             const Replica* replica);
 
   // Gives all ranks rank 0's moments, where those are not split.
   void BroadcastMoments();
@@ -32,6 +32,8 @@ class UnitUpdate {
   void Apply(AdamWStep step);
 
   std::vector<StatePiece> StateIn(Slice UnitPlan::Bucket::* part) const;
+
+  const at::Tensor& moments(int bucket) const { return moments_[bucket]; }
 
   void AddMemory(OptimizerMemory& memory) const;
 

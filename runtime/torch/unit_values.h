@@ -41,7 +41,8 @@ class UnitValues {
 };
 
 // `context` must outlive them.
-std::unique_ptr<UnitValues> MakeReplicatedValues(UnitContext& context);
+std::unique_ptr<UnitValues> MakeReplicatedValues(UnitContext& context,
+                                                 const Replica* replica);
 std::unique_ptr<UnitValues> MakeSplitValues(UnitContext& context);
 
 }  // namespace halay

@@ -305,11 +305,53 @@ TEST(UnitOptimizerOptionsTest, ThatContradictEachOtherAreRefused) {
   const std::unique_ptr<Session> session = ValueOrThrow(Session::Start({}));
   for (const UnitOptimizerOptions& options : std::vector<UnitOptimizerOptions>{
            {.stage = 4},
+           {.stage = 1, .atomic_steps = true},
            {.stage = 2, .clip_locally = true},
            {.stage = 0, .offload_optimizer = true},
            {.stage = 3, .offload_parameters = true}}) {
     EXPECT_THROW(Uniform(*session, 4, options), c10::Error);
   }
+}
+
+TEST(AtomicStepsTest, AReplicaGoesOnAmongOtherRanksFromTheLastWholeStep) {
+  const UnitOptimizerOptions options = {.stage = 0,
+                                        .lamb = true,
+                                        .loss_scaling = LossScaling(),
+                                        .atomic_steps = true};
+  // The ranks' gradients add up to `sum`.
+  const auto step = [](UnitOptimizer& optimizer, const at::Tensor& weight,
+                       const Session& session, float sum) {
+    optimizer.BeginStep(1);
+    optimizer.EnterBackward(0);
+    weight.grad().fill_(session.rank() == 0 ? sum : 0)[7].neg_();
+    optimizer.GradientReady(0);
+    optimizer.Step(0.1, at::full({0}, 0, at::kDouble));
+  };
+  Replica replica;
+  ThreadJob(3).ForRanks([&](const SessionOptions& place) {
+    const std::unique_ptr<Session> session =
+        ValueOrThrow(Session::Start(place));
+    Uniform model(*session, 100, options);
+    step(model.optimizer, model.weight, *session, 3);
+    // Its peers leave without a word once they have passed this.
+    session->Run({.kind = CollectiveKind::kBarrier}).IgnoreError();
+    if (place.rank != 0) return;
+    EXPECT_THROW(step(model.optimizer, model.weight, *session, 1000),
+                 CollectiveError);
+    replica = model.optimizer.replica();
+  });
+
+  const std::unique_ptr<Session> alone = ValueOrThrow(Session::Start({}));
+  const at::Tensor weight = at::full({100}, 0.0F);
+  UnitOptimizer survivor(*alone, {{{"weight", weight}}, {{0}}}, options,
+                         &replica);
+  step(survivor, weight, *alone, -5);
+  Uniform unbroken(*alone, 100, options);
+  for (const float sum : {3.0F, -5.0F})
+    step(unbroken.optimizer, unbroken.weight, *alone, sum);
+  EXPECT_TRUE(weight.equal(unbroken.weight));
+  EXPECT_EQ(survivor.counters().updates, 2);
+  EXPECT_EQ(survivor.counters().clean_steps, 2);
 }
 
 // What the arenas of all ranks in this process occupy.
