@@ -12,6 +12,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 #include "runtime/blocked_signals.h"
+#include "runtime/collective.h"
 #include "worker/records/corpus_ring.h"
 #include "worker/records/frame_reader.h"
 #include "worker/records/lane.h"
@@ -66,6 +67,11 @@ CorpusRing CheckAndCut(std::span<const RecordFile> files,
   return CorpusRing::ForShuffling(files, frame_bytes, options.global_batch);
 }
 
+// With more ranks than slots, the last have none, at the batch's end.
+Slice OwnSlots(const StreamOptions& options) {
+  return SliceOf(options.global_batch, options.rank, options.ranks);
+}
+
 // Fills a rank's slots of each global batch. Either a lane fills a run of
 // slots, or a slot takes from a run of lanes in turn.
 class SlotFiller {
@@ -77,8 +83,8 @@ class SlotFiller {
             std::max<int64_t>(1, options.global_batch / ring.arcs())),
         lanes_per_slot_(
             std::max<int64_t>(1, ring.arcs() / options.global_batch)),
-        first_slot_(options.global_batch / options.ranks * options.rank),
-        end_slot_(first_slot_ + (options.global_batch / options.ranks)),
+        first_slot_(OwnSlots(options).offset),
+        end_slot_(first_slot_ + OwnSlots(options).count),
         step_(start.step) {
     const std::optional<uint64_t> seed =
         options.shuffle ? std::optional(options.seed) : std::nullopt;
@@ -86,6 +92,7 @@ class SlotFiller {
          lane < FirstLaneOf(end_slot_ - 1) + lanes_per_slot_; ++lane) {
       lanes_.emplace_back(ring, seed, start.lanes[lane]);
     }
+    for (int64_t batch = 0; batch < options.skipped_batches; ++batch) Next();
   }
 
   std::vector<PretrainingRecord> Next() {
@@ -210,10 +217,9 @@ class PrefetchingStream final : public RecordStream {
 std::unique_ptr<RecordStream> RecordStream::Open(
     const StreamOptions& options, const std::vector<std::string>& positions) {
   if (options.files.empty() || options.rank < 0 ||
-      options.rank >= options.ranks || options.global_batch <= 0 ||
-      options.global_batch % options.ranks != 0) {
+      options.rank >= options.ranks || options.global_batch <= 0) {
     throw std::invalid_argument(
-        "a record stream needs files, and a batch that the ranks divide");
+        "a record stream needs files, a rank and a batch");
   }
   return std::make_unique<PrefetchingStream>(options, positions);
 }

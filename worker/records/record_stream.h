@@ -22,12 +22,14 @@ std::vector<std::filesystem::path> ListRecordFiles(
 struct StreamOptions {
   std::vector<std::filesystem::path> files;
   RecordShape shape;
-  int64_t global_batch = 0;  // A multiple of `ranks`.
+  int64_t global_batch = 0;
   uint64_t seed = 0;
   // False takes the files' records in their order, step after step.
   bool shuffle = true;
   int rank = 0;
   int ranks = 1;
+  // So many batches after the given positions have been used up since.
+  int64_t skipped_batches = 0;
 };
 
 // An endless sequence of global batches that does not depend on the number of
@@ -41,7 +43,7 @@ class RecordStream {
 
   virtual ~RecordStream() = default;
 
-  // Of the next global batch, the `rank`th of `ranks` equal runs.
+  // Of the next global batch, the run that SliceOf gives this rank.
   virtual std::vector<PretrainingRecord> Next() = 0;
 
   // After the last Next. Any bytes.

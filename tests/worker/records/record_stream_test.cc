@@ -22,6 +22,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "models/input_error.h"
+#include "runtime/collective.h"
 #include "worker/records/example_codec.h"
 #include "worker/records/record_frame.h"
 
@@ -146,16 +147,16 @@ class RecordStreamTest : public ::testing::Test {
   // job's own there.
   Serials RunJob(int ranks, int64_t steps,
                  std::vector<std::string>& positions) {
-    const int64_t share = options_.global_batch / ranks;
     Serials all(steps * options_.global_batch);
     std::vector<std::string> after;
     for (int rank = 0; rank < ranks; ++rank) {
       const auto stream = Open(rank, ranks, positions);
+      const auto [first, share] = SliceOf(options_.global_batch, rank, ranks);
       for (int64_t step = 0; step < steps; ++step) {
         const Serials serials = SerialsOf(stream->Next());
         EXPECT_EQ(std::ssize(serials), share);
         std::ranges::copy(serials,
-                          all.begin() + (((step * ranks) + rank) * share));
+                          all.begin() + (step * options_.global_batch) + first);
       }
       after.push_back(stream->Position());
     }
@@ -226,21 +227,25 @@ TEST_F(RecordStreamTest, NeitherRanksNorResumesChangeTheOrder) {
     options_.global_batch = batch;
     options_.seed = random_();
     options_.shuffle = trial % 7 != 0;
-    const auto some_ranks = [&] {
-      for (;;) {
-        const int ranks = 1 + Below(7);
-        if (batch % ranks == 0) return ranks;
-      }
-    };
     Serials pieced;
     std::vector<std::string> positions;
     for (int job = 0; job < 4; ++job) {
       const int steps = job == 1 ? Below(2) : 1 + Below(1 + (records_ / batch));
-      const Serials more = RunJob(some_ranks(), steps, positions);
+      const Serials more = RunJob(1 + Below(7), steps, positions);
       pieced.insert(pieced.end(), more.begin(), more.end());
     }
     ASSERT_EQ(pieced, RunJob(1, std::ssize(pieced) / batch));
   }
+}
+
+TEST_F(RecordStreamTest, GoesOnSomeBatchesAfterAPosition) {
+  Write({300, 40}, Storage::kPlain);
+  const Serials all = RunJob(1, 9);
+  std::vector<std::string> positions;
+  RunJob(3, 2, positions);
+  options_.skipped_batches = 4;
+  EXPECT_EQ(RunJob(5, 3, positions),
+            Serials(all.begin() + (6 * options_.global_batch), all.end()));
 }
 
 // If this fails, old checkpoints would resume on other records: raise
