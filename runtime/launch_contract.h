@@ -42,6 +42,9 @@ inline constexpr const char* kTimelineVariable = "HALAY_TIMELINE";
 inline constexpr const char* kElasticVariable = "HALAY_ELASTIC";
 // 0 for the first process in a slot, and higher for each later one.
 inline constexpr const char* kIncarnationVariable = "HALAY_INCARNATION";
+// No secret, and another for each elastic job. By it, processes that all start
+// anew know the job's checkpoints from older ones.
+inline constexpr const char* kJobIdVariable = "HALAY_JOB_ID";
 
 // The job's secret, or a file that holds it. For the coordinator too.
 inline constexpr const char* kTokenVariable = "HALAY_TOKEN";

@@ -1,4 +1,5 @@
-// The tasks of halay-worker. All ranks call the same one.
+// The tasks of halay-worker. All ranks call the same one, which finishes the
+// job.
 
 #ifndef HALAY_WORKER_COMMANDS_H_
 #define HALAY_WORKER_COMMANDS_H_
@@ -8,10 +9,10 @@
 
 namespace halay::worker {
 
-void Classify(const Job& job, const Options& options);
-void Predict(const Job& job, const Options& options);
-void Pretrain(const Job& job, const Options& options);
-void Squad(const Job& job, const Options& options);
+void Classify(Job& job, const Options& options);
+void Predict(Job& job, const Options& options);
+void Pretrain(Job& job, const Options& options);
+void Squad(Job& job, const Options& options);
 
 // These need no job, and run in one process.
 void Prepare(const Options& options);

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/crc/crc32c.h"
@@ -69,13 +70,13 @@ MetricShares EpochTask::RunStep(const Step& step) {
   };
   const at::Tensor loss = scalar(0);
   const at::Tensor hits = scalar(0);
-  double samples = 0;
-  double tokens = 0;
+  std::vector<int64_t> examples;
+  int64_t tokens = 0;
   for (size_t hand = job_.rank(); hand < hands.size(); hand += job_.size()) {
     const models::PlacedBatch batch =
         model_.Place(Pack(hands[hand], dropout_key));
-    samples += static_cast<double>(hands[hand].size());
-    tokens += static_cast<double>(batch.tokens.host.size());
+    examples.insert(examples.end(), hands[hand].begin(), hands[hand].end());
+    tokens += batch.tokens.host.size();
 
     const Loss sums =
         LossOf(batch, model_.Forward(batch, /*training=*/true, step.observer));
@@ -88,8 +89,11 @@ MetricShares EpochTask::RunStep(const Step& step) {
   // A GPU would not divide by a plain number, but multiply by its reciprocal.
   const at::Tensor rows = scalar(global_count);
   return {.names = {"loss", "accuracy", "samples", "tokens"},
-          .values = at::stack({loss.div(rows), hits.div(rows), scalar(samples),
-                               scalar(tokens)})};
+          .values = at::stack({loss.div(rows), hits.div(rows),
+                               scalar(static_cast<double>(examples.size())),
+                               scalar(static_cast<double>(tokens))}),
+          .examples = std::move(examples),
+          .tokens = tokens};
 }
 
 }  // namespace halay::worker

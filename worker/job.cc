@@ -25,11 +25,19 @@ namespace halay::worker {
 Job::Job(const Options& options, const SessionOptions& place)
     : device_(options, place),
       session_(ValueOrThrow(Session::Start(place))),
-      log_(std::make_unique<LogFile>()) {
+      log_(std::make_unique<LogFile>()),
+      full_size_(place.elastic ? place.size : session_->size()),
+      is_replacement_(place.incarnation > 0) {
+  if (const char* id = std::getenv(kJobIdVariable);
+      id != nullptr && place.elastic) {
+    id_ = id;
+  }
   if (!device_.description().empty()) Say("device: " + device_.description());
 }
 
 Job::~Job() = default;
+
+void Job::Regroup() { session_ = ValueOrThrow(session_->Regroup()); }
 
 void Job::Say(std::string_view line) const {
   if (leads()) PrintLine(line);
@@ -80,7 +88,9 @@ void Job::Barrier(std::string name) const {
 
 void Job::Finish() {
   Barrier("end of job");
-  ThrowIfError(session_->Shutdown());
+  const absl::Status left = session_->Shutdown();
+  // The results are written, so an elastic job has nothing left to lose.
+  if (!session_->elastic()) ThrowIfError(left);
 }
 
 void ReportFailure(std::string_view cause) {

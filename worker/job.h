@@ -28,6 +28,15 @@ class Job {
   int rank() const { return session_->rank(); }
   int size() const { return session_->size(); }
   bool leads() const { return rank() == 0; }
+  // What the job began with, which decides its global batch for ever.
+  int full_size() const { return full_size_; }
+  // Whether this process came to an elastic job in place of another.
+  bool is_replacement() const { return is_replacement_; }
+  // Tells an elastic job from every other. Empty if the launcher gave none.
+  const std::string& id() const { return id_; }
+
+  // Replaces the session, which nothing may be using. Throws CollectiveError.
+  void Regroup();
 
   // Prints a line on standard error and logs it, once for the job. Any thread
   // may call this and Log.
@@ -55,6 +64,9 @@ class Job {
   Device device_;
   std::unique_ptr<Session> session_;
   std::unique_ptr<LogFile> log_;
+  int full_size_;
+  bool is_replacement_;
+  std::string id_;
 };
 
 // Gives the cause of this rank's failure to the launcher, which prints one for

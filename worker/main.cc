@@ -27,6 +27,7 @@
 #include "worker/command_line.h"
 #include "worker/commands.h"
 #include "worker/deepspeed/rules.h"
+#include "worker/elastic/group_options.h"
 #include "worker/job.h"
 #include "worker/memory.h"
 #include "worker/output_dir.h"
@@ -84,13 +85,14 @@ void ListUnusedKeys(const Job& job, const Options& options) {
 // this rank leave.
 void Run(std::vector<std::string> arguments, std::optional<Job>& job) {
   SessionOptions place = ValueOrThrow(SessionOptions::FromEnvironment());
-  const auto parsed = ParseCommandLine(std::move(arguments), place.size);
+  auto parsed = ParseCommandLine(std::move(arguments), place.size);
   if (const auto* help = std::get_if<HelpText>(&parsed)) {
     if (place.rank == 0) std::cout << help->text;
     return;
   }
-  const auto& options = std::get<Options>(parsed);
+  auto& options = std::get<Options>(parsed);
   if (RunWithoutJob(options, place.rank)) return;
+  if (place.elastic) FitToElasticJob(options);
 
   if (!options.timeline.empty()) place.timeline = options.timeline;
   CheckInputFiles(options, place.timeline);
@@ -105,7 +107,6 @@ void Run(std::vector<std::string> arguments, std::optional<Job>& job) {
   if (options.command == Command::kPredict) Predict(*job, options);
   if (options.command == Command::kPretrain) Pretrain(*job, options);
   if (options.command == Command::kSquad) Squad(*job, options);
-  job->Finish();
 }
 
 int Main(std::vector<std::string> arguments) {
@@ -125,6 +126,8 @@ int Main(std::vector<std::string> arguments) {
     fail(error.what());
     return kExitBadInput;
   } catch (const CollectiveError& error) {
+    // An elastic job has no use for this process.
+    if (error.code() == absl::StatusCode::kCancelled) return 0;
     fail(error.what());
     if (error.code() == absl::StatusCode::kAborted ||
         error.code() == absl::StatusCode::kUnavailable) {

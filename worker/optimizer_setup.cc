@@ -79,7 +79,8 @@ UnitOptimizerOptions OptimizerOf(const Device& device,
       .compression = options.compression.value_or(Compression::kNone),
       .keep_values = false,
       .offload_optimizer = offload != Offload::kNone,
-      .offload_parameters = offload == Offload::kParameters};
+      .offload_parameters = offload == Offload::kParameters,
+      .atomic_steps = options.atomic_steps};
   if (const auto* configured = ConfiguredOptimizer(options)) {
     result.adamw.decoupled = configured->decoupled;
     result.adamw.corrects_bias = configured->corrects_bias;

@@ -78,6 +78,7 @@ struct TrainingOptions {
   std::shared_ptr<const DeepSpeedRules> deepspeed;
 
   int zero_stage = 1;
+  bool atomic_steps = false;  // As in UnitOptimizerOptions.
   bool recomputes = false;
   Offload offload = Offload::kNone;
   // If unset: fp16 for pretraining on GPUs, and otherwise none.
@@ -88,6 +89,8 @@ struct TrainingOptions {
   std::optional<int64_t> validation_frequency;  // If unset, an epoch.
   int64_t checkpoint_frequency = 1000;
   int64_t squad_frequency = 0;
+  int64_t replica_check_frequency = 100;
+  bool logs_examples = false;
 };
 
 struct MemoryOptions {

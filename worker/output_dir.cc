@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "models/config.h"
 #include "models/input_error.h"
+#include "worker/checkpoint/checkpoint_folder.h"
 
 namespace halay::worker {
 namespace {
@@ -34,6 +35,15 @@ void PrepareFolder(const fs::path& folder) {
   if (error) {
     throw InputError(absl::StrCat("cannot write into ", folder.string(), ": ",
                                   error.message()));
+  }
+}
+
+void RemoveTemporaries(const fs::path& folder) {
+  std::error_code ignored;
+  for (const std::string& name : NamesIn(folder, ignored)) {
+    if (name.starts_with(".halay-") && name.ends_with(".tmp")) {
+      fs::remove(folder / name, ignored);
+    }
   }
 }
 

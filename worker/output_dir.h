@@ -11,6 +11,9 @@ namespace halay::worker {
 // Makes `folder`, and throws models::InputError unless files can be put there.
 void PrepareFolder(const std::filesystem::path& folder);
 
+// Removes the files that a writer which died had not finished. Ignores errors.
+void RemoveTemporaries(const std::filesystem::path& folder);
+
 // For rank 0 only. Failures to write throw std::system_error.
 class OutputDir {
  public:

@@ -22,6 +22,7 @@
 #include "runtime/launch_contract.h"
 #include "runtime/torch/collectives.h"
 #include "worker/commands.h"
+#include "worker/elastic/attempts.h"
 #include "worker/inference.h"
 #include "worker/model_source.h"
 #include "worker/output_dir.h"
@@ -76,9 +77,7 @@ std::unique_ptr<models::Model> LoadClassifier(const Device& device,
   return model;
 }
 
-}  // namespace
-
-void Predict(const Job& job, const Options& options) {
+void LabelFile(const Job& job, const Options& options) {
   const fs::path file = OutputFile(options);
   const TableFormat format = FormatOf(file);
   if (job.leads() && !file.empty()) PrepareOutputFile(file, options.input_file);
@@ -127,6 +126,12 @@ void Predict(const Job& job, const Options& options) {
   } else if (!(std::cout << table.text() << std::flush)) {
     throw std::runtime_error("cannot write to standard output");
   }
+}
+
+}  // namespace
+
+void Predict(Job& job, const Options& options) {
+  RunToTheEnd(job, [&](Carryover& /*kept*/) { LabelFile(job, options); });
 }
 
 }  // namespace halay::worker

@@ -4,6 +4,7 @@
 #include <openssl/sha.h>
 
 #include <array>
+#include <climits>
 #include <cstdint>
 #include <memory>
 #include <stdexcept>
@@ -15,6 +16,7 @@
 #include "models/model.h"
 #include "runtime/torch/error.h"
 #include "runtime/torch/unit_optimizer.h"
+#include "worker/health/host_name.h"
 #include "worker/job.h"
 
 namespace halay::worker {
@@ -25,6 +27,7 @@ using Digest = std::array<unsigned char, SHA256_DIGEST_LENGTH>;
 struct Record {
   RankUsage usage;
   Digest weights;
+  std::array<char, HOST_NAME_MAX + 1> host = {};
 };
 
 Digest HashWeights(const models::Model& model, UnitOptimizer& optimizer) {
@@ -51,7 +54,8 @@ std::vector<RankReport> GatherRankReports(const Job& job,
                                           const models::Model& model,
                                           UnitOptimizer& optimizer,
                                           const RankUsage& usage) {
-  const Record own = {usage, HashWeights(model, optimizer)};
+  Record own = {usage, HashWeights(model, optimizer)};
+  HostName().copy(own.host.data(), HOST_NAME_MAX);
   std::vector<Record> records(job.size());
   ThrowIfError(job.session()
                    .Submit({.kind = CollectiveKind::kAllGather,
@@ -63,14 +67,16 @@ std::vector<RankReport> GatherRankReports(const Job& job,
                    .Wait());
   std::vector<RankReport> reports;
   reports.reserve(records.size());
-  for (const auto& [used, weights] : records) {
+  for (const auto& [used, weights, host] : records) {
     if (weights != records.front().weights) {
       throw std::runtime_error(absl::StrCat(
           "ranks 0 and ", reports.size(),
           " ended with different weights; were they given the same flags?"));
     }
-    reports.push_back({used, absl::BytesToHexString(
-                                 std::string(weights.begin(), weights.end()))});
+    reports.push_back(
+        {used,
+         absl::BytesToHexString(std::string(weights.begin(), weights.end())),
+         host.data()});
   }
   return reports;
 }

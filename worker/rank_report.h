@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "worker/budget/memory_rows.h"
+#include "worker/health/stragglers.h"
 #include "worker/report/time_ledger.h"
 
 namespace halay {
@@ -23,11 +24,13 @@ class Job;
 struct RankUsage {
   PhaseSeconds seconds = {};
   MemoryRows memory;
+  Pace pace = {};
 };
 
 struct RankReport {
   RankUsage usage;
   std::string weights_sha256;  // Of all parameters' bytes, in their order.
+  std::string host;
 };
 
 // A collective. Returns every rank's report, in rank order. Throws if the

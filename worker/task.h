@@ -22,6 +22,10 @@ namespace halay::worker {
 struct MetricShares {
   std::vector<std::string> names;  // They include "loss" and "samples".
   at::Tensor values;               // fp64, on the model's device.
+  // What the host knows without waiting. The examples that this rank trained
+  // on: each the number of its row, or else a checksum of its content.
+  std::vector<int64_t> examples;
+  int64_t tokens = 0;
 };
 
 struct Step {
@@ -58,7 +62,7 @@ class Task {
   virtual int64_t steps_per_epoch() const = 0;
 
   // Runs forward and backward on each of this rank's micro-batches. Must not
-  // wait for the device.
+  // wait for the device. Either of the last two steps may be run again.
   virtual MetricShares RunStep(const Step& step) = 0;
 
   // The metrics of the whole job; none if there is nothing to evaluate on.

@@ -13,6 +13,8 @@
 #include "runtime/torch/unit_optimizer.h"
 #include "worker/budget/memory_meter.h"
 #include "worker/checkpoint/checkpoint_writer.h"
+#include "worker/elastic/carryover.h"
+#include "worker/health/stragglers.h"
 #include "worker/interruption.h"
 #include "worker/job.h"
 #include "worker/options.h"
@@ -30,6 +32,7 @@ struct Surroundings {
   Reporter* reporter = nullptr;  // On rank 0.
   CheckpointWriter* checkpoints = nullptr;
   Interruption interruption;
+  Carryover* kept = nullptr;  // Of the job's own run.
 };
 
 // On a GPU the host enqueues a whole step without waiting, and only then reads
@@ -37,19 +40,23 @@ struct Surroundings {
 class Trainer final : private models::UnitObserver {
  public:
   // Moves the model's parameters into the optimizer's buckets, leaving their
-  // values undefined. The optimizer's SetValues must fill them before Run.
+  // values undefined. The optimizer's SetValues must fill them before Run,
+  // unless it goes on from `replica`.
   Trainer(const Job& job, const TrainingOptions& options, models::Model& model,
-          const std::vector<int>& idle_parameters = {});
+          const std::vector<int>& idle_parameters = {},
+          const Replica* replica = nullptr);
 
   UnitOptimizer& optimizer() { return optimizer_; }
   MemoryMeter& meter() { return meter_; }
 
   // Trains, evaluates and saves as the options say. Leaves the ranks' part of
-  // the summary empty. Throws Stopped, after a checkpoint, if that was asked.
+  // the summary empty. Throws Stopped, after a checkpoint, if that was asked,
+  // and RegroupingWanted.
   RunSummary Run(Task& task, const Surroundings& surroundings = {});
 
   // After Run.
   const PhaseSeconds& seconds() const { return seconds_; }
+  const Pace& pace() const { return pace_; }
 
  private:
   class Loop;
@@ -70,6 +77,7 @@ class Trainer final : private models::UnitObserver {
   MemoryMeter meter_;
   TimeLedger ledger_;
   PhaseSeconds seconds_ = {};
+  Pace pace_ = {};
   std::optional<ScopedSpan> span_;  // Of the unit at work.
 };
 

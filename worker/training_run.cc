@@ -1,6 +1,7 @@
 #include "worker/training_run.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <exception>
 #include <filesystem>
 #include <memory>
@@ -17,13 +18,13 @@
 #include "models/input_error.h"
 #include "models/weights.h"
 #include "worker/budget/memory_planner.h"
+#include "worker/checkpoint/checkpoint_folder.h"
 #include "worker/checkpoint/checkpoint_writer.h"
 #include "worker/checkpoint/resumption.h"
 #include "worker/optimizer_setup.h"
 #include "worker/output_dir.h"
 #include "worker/rank_report.h"
 #include "worker/run_settings.h"
-#include "worker/stop_request.h"
 #include "worker/trainer.h"
 
 namespace halay::worker {
@@ -46,19 +47,44 @@ void Append(const std::vector<Setting>& more, std::vector<Setting>& settings) {
 
 }  // namespace
 
-TrainingRun::TrainingRun(const Job& job, const Options& options)
+TrainingRun::TrainingRun(const Job& job, const Options& options,
+                         Carryover& kept)
     : job_(job),
       options_(options),
-      identity_{.task = TaskName(options.command), .name = options.run_name} {
+      kept_(kept),
+      identity_{.task = TaskName(options.command),
+                .name = options.run_name,
+                .job = job.id()} {
   identity_.name_is_made_up =
       options.command == Command::kPretrain && options.run_name.empty();
   if (options.memory.dry_run) return;
   if (job.leads() && !options.output_dir.empty()) {
     PrepareFolder(options.output_dir);
   }
-  FindResumed();
-  NameRun();
+  if (job.session().elastic()) meeting_ = Meet(job, kept);
+  if (meeting_.progress) {
+    identity_ = meeting_.progress->run;
+  } else {
+    FindResumed();
+    NameRun();
+  }
   places_ = PlacesOf(options, identity_.name);
+}
+
+std::optional<fs::path> TrainingRun::LatestCheckpoint() const {
+  if (resumed_) return resumed_->folder();
+  if (!meeting_.progress) return std::nullopt;
+  for (const ListedRun& run : ListRuns(CheckpointFolder(options_))) {
+    if (run.identity && run.identity->began == identity_.began) {
+      return run.checkpoints.front().folder;
+    }
+  }
+  return std::nullopt;
+}
+
+int64_t TrainingRun::StepsDone() const {
+  if (meeting_.progress) return meeting_.progress->last.step;
+  return resumed_ ? resumed_->step() : 0;
 }
 
 std::vector<std::string> TrainingRun::Unlikeness(
@@ -117,7 +143,12 @@ std::optional<Checkpoint> TrainingRun::OpenGivenCheckpoint() const {
 }
 
 void TrainingRun::FindResumed() {
-  if (options_.checkpoints.resume) resumed_ = FindNewestOwn();
+  if (meeting_.interrupted && !job_.id().empty()) {
+    resumed_ = FindNewestCheckpoint(
+        job_, CheckpointFolder(options_),
+        [&](const RunIdentity& run) { return run.job == job_.id(); });
+  }
+  if (!resumed_ && options_.checkpoints.resume) resumed_ = FindNewestOwn();
   found_by_resume_ = resumed_.has_value();
   if (resumed_) return;
   resumed_ = OpenGivenCheckpoint();
@@ -136,31 +167,51 @@ void TrainingRun::FindResumed() {
 void TrainingRun::NameRun() {
   // Going back to a given checkpoint begins anew, so that --resume will prefer
   // what follows to the later steps that were given up. Rank 0's clock decides.
-  identity_.began =
-      found_by_resume_
-          ? resumed_->run().began
-          : std::stoll(
-                job_.AllGatherBytes("start of the run",
-                                    absl::StrCat(absl::GetCurrentTimeNanos()))
-                    .front());
+  // A group that starts over is still the same run.
+  const int64_t earlier = kept_.progress.run.began;
+  const int64_t now = earlier != 0 ? earlier : absl::GetCurrentTimeNanos();
+  identity_.began = found_by_resume_
+                        ? resumed_->run().began
+                        : std::stoll(job_.AllGatherBytes("start of the run",
+                                                         absl::StrCat(now))
+                                         .front());
   if (resumed_ && IsOwn(resumed_->run())) {
     identity_.name = resumed_->run().name;
     identity_.name_is_made_up = resumed_->run().name_is_made_up;
   } else if (identity_.name_is_made_up) {
-    identity_.name = MakeRunName(options_, job_.size(),
+    identity_.name = MakeRunName(options_, job_.full_size(),
                                  absl::FromUnixNanos(identity_.began));
   }
 }
 
-std::vector<std::string> TrainingRun::DescribeData(
-    const std::vector<Setting>& facts) {
+DataPlace TrainingRun::DescribeData(const std::vector<Setting>& facts) {
+  if (meeting_.progress) {
+    std::vector<Setting> own = OrderSettings(options_, job_.size());
+    Append(facts, own);
+    if (const std::vector<std::string> changes =
+            Differences(identity_.settings, own);
+        !changes.empty()) {
+      throw models::InputError("cannot join the run: " +
+                               absl::StrJoin(changes, "; "));
+    }
+    return meeting_.progress->data;
+  }
   identity_.settings = TellingSettings(options_, job_.size());
   Append(facts, identity_.settings);
   Append(
       resumed_ ? OriginIn(resumed_->run().settings) : OriginSettings(options_),
       identity_.settings);
-  if (!resumed_) return {};
+  if (meeting_.interrupted) {
+    job_.Say(
+        absl::StrCat("no rank holds the run's whole state, so it goes on from ",
+                     resumed_ ? "the last checkpoint" : "its start"));
+  }
+  if (resumed_) data_place_ = DescribeResumedData(facts);
+  return data_place_;
+}
 
+DataPlace TrainingRun::DescribeResumedData(
+    const std::vector<Setting>& facts) const {
   const std::vector<Setting>& before = resumed_->run().settings;
   const std::string folder = resumed_->folder().string();
   std::vector<Setting> order = OrderSettings(options_, job_.size());
@@ -184,33 +235,55 @@ std::vector<std::string> TrainingRun::DescribeData(
   for (const std::string& change : Differences(before, identity_.settings)) {
     job_.Say(change);
   }
-  if (reordered.empty()) return resumed_->DataPositions();
+  if (reordered.empty()) return {.positions = resumed_->DataPositions()};
   job_.Say("so the data starts again from its beginning");
   return {};
 }
 
 // A budget plans afresh in every run, and may have overridden the flags.
 void TrainingRun::RecordPlan(const MemoryPlanner& planner) {
-  identity_.settings.push_back(PlanSetting(planner));
+  const Setting plan = PlanSetting(planner);
+  std::erase_if(identity_.settings,
+                [&](const Setting& old) { return old.name == plan.name; });
+  identity_.settings.push_back(plan);
   if (!resumed_) return;
   for (const std::string& change :
-       Differences(resumed_->run().settings, {identity_.settings.back()})) {
+       Differences(resumed_->run().settings, {plan})) {
     job_.Say(change);
   }
 }
 
-std::unique_ptr<Reporter> TrainingRun::OpenReports(
-    const MemoryPlanner& planner) {
+void TrainingRun::TakeUpProgress() {
+  if (meeting_.progress) {
+    HandOver(job_, meeting_, kept_);
+    job_.Say(absl::StrCat("going on from memory after step ", StepsDone()));
+    return;
+  }
+  kept_.progress = {
+      .run = identity_, .last = {.step = StepsDone()}, .data = data_place_};
+  kept_.saved_step = StepsDone();
+  kept_.reporter.reset();  // It may have logged steps that are now given up.
+}
+
+// Every rank has left the last group, and none has begun to write in this one.
+void TrainingRun::ClearLeftovers() const {
+  if (!meeting_.interrupted || !job_.leads()) return;
+  TidyUp(CheckpointFolder(options_), identity_.name);
+  RemoveTemporaries(places_.results);
+}
+
+std::unique_ptr<Reporter> TrainingRun::OpenReports(const MemoryPlanner& planner,
+                                                   int64_t kept_steps) {
   if (!job_.leads()) return nullptr;
   if (!identity_.name.empty()) job_.Say("run: " + identity_.name);
   ReportPlan plan = {.task = identity_.task,
                      .run_name = identity_.name,
                      .flags = options_.flags,
-                     .resumed_step = resumed_ ? resumed_->step() : 0,
+                     .resumed_step = kept_steps,
                      .results = places_.results,
                      .tensorboard = places_.tensorboard};
   plan.flags.push_back(PlanSetting(planner));
-  plan.warn = [this](std::string_view line) { job_.Say(line); };
+  plan.warn = [&job = job_](std::string_view line) { job.Say(line); };
   if (options_.wandb) plan.wandb_project = options_.wandb_project;
   std::unique_ptr<Reporter> reporter = Reporter::Open(std::move(plan));
   PrepareFolder(places_.log_file.parent_path());
@@ -242,7 +315,7 @@ void TrainingRun::FillWeights(const ModelSource& source,
 void TrainingRun::WithinMemory(
     const models::Model& model, const Task& task, bool trains,
     absl::FunctionRef<void(const MemoryPlanner&)> run) const {
-  MemoryPlanner planner(job_, options_, model, task, trains);
+  MemoryPlanner planner(job_, options_, model, task, trains, kept_.room);
   if (options_.memory.dry_run) {
     planner.Print();
     return;
@@ -261,6 +334,11 @@ void TrainingRun::Complete(RunSummary& summary, const models::Model& model,
   summary.ranks = GatherRankReports(job_, model, optimizer, usage);
   summary.coordinator_negotiations =
       job_.session().stats().coordinator_negotiations;
+  if (job_.session().elastic()) summary.regroupings = kept_.regroupings;
+  summary.stragglers = FindStragglers(summary.ranks);
+  if (!summary.stragglers.empty()) {
+    job_.Say("stragglers: " + Describe(summary.stragglers));
+  }
   const auto largest = std::ranges::max_element(
       summary.ranks, {},
       [](const RankReport& rank) { return rank.usage.memory.total(); });
@@ -296,18 +374,25 @@ void TrainingRun::TrainAsPlanned(const ModelSource& source,
     PrepareFolder(folder);
   }
   RecordPlan(planner);
+  identity_.hub_tokenizer = source.hub_tokenizer;
+  ClearLeftovers();
+  TakeUpProgress();
   TrainingOptions training =
       planner.plan().Applied(options_.training, job_.size());
   if (options_.command == Command::kPretrain && job_.device().is_gpu()) {
     training.compression = training.compression.value_or(Compression::kFloat16);
   }
-  Trainer trainer(job_, training, model, task.IdleParameters());
+  const Replica* replica = kept_.replica ? &*kept_.replica : nullptr;
+  Trainer trainer(job_, training, model, task.IdleParameters(), replica);
   UnitOptimizer& optimizer = trainer.optimizer();
   if (resumed_) RestoreOptimizer(*resumed_, model, optimizer);
-  FillWeights(source, model, optimizer);
+  if (replica == nullptr) FillWeights(source, model, optimizer);
 
-  const std::unique_ptr<Reporter> reporter = OpenReports(planner);
-  identity_.hub_tokenizer = source.hub_tokenizer;
+  if (!kept_.reporter) {
+    // The rank that led may have died before it logged the last step.
+    kept_.logged_step = StepsDone() - (replica != nullptr ? 1 : 0);
+    kept_.reporter = OpenReports(planner, kept_.logged_step);
+  }
   const std::unique_ptr<CheckpointWriter> checkpoints = CheckpointWriter::Make(
       job_,
       {.folder = folder,
@@ -318,19 +403,23 @@ void TrainingRun::TrainAsPlanned(const ModelSource& source,
            [&](const fs::path& into) {
              models::WriteConfig(model.config(), model.head(), into);
              source.SaveTokenizer(into);
-           }},
+           },
+       .note_saved = [&](int64_t step) { kept_.saved_step = step; }},
       model, optimizer);
-  const StopRequest stop;
+  if (!kept_.stop) kept_.stop.emplace();
   RunSummary summary =
-      trainer.Run(task, {.steps_done = resumed_ ? resumed_->step() : 0,
+      trainer.Run(task, {.steps_done = StepsDone(),
                          .eval_batch_size = planner.plan().eval_batch_size,
-                         .reporter = reporter.get(),
+                         .reporter = kept_.reporter.get(),
                          .checkpoints = checkpoints.get(),
-                         .interruption = Interruption(&stop)});
+                         .interruption = Interruption(&*kept_.stop),
+                         .kept = &kept_});
 
   summary.predicted_memory = planner.predicted();
   Complete(summary, model, optimizer,
-           {.seconds = trainer.seconds(), .memory = trainer.meter().Read()});
+           {.seconds = trainer.seconds(),
+            .memory = trainer.meter().Read(),
+            .pace = trainer.pace()});
   const auto gather = [&](int parameter) { optimizer.Gather(parameter); };
   if (output) {
     const fs::path saved = output->SaveModel([&](const fs::path& into) {
@@ -341,7 +430,8 @@ void TrainingRun::TrainAsPlanned(const ModelSource& source,
   } else if (!options_.output_dir.empty()) {
     for (const models::Parameter& each : model.parameters()) gather(each.index);
   }
-  if (reporter) reporter->Finish(summary);
+  if (const auto reporter = std::move(kept_.reporter))
+    reporter->Finish(summary);
 }
 
 void TrainingRun::EvaluateAsPlanned(const ModelSource& source,
@@ -354,7 +444,9 @@ void TrainingRun::EvaluateAsPlanned(const ModelSource& source,
   UnitOptimizer values(job_.session(), LayoutOf(model, training), settings);
   MemoryMeter meter(job_.device(), values);
   FillWeights(source, model, values);
-  const std::unique_ptr<Reporter> reporter = OpenReports(planner);
+  ClearLeftovers();
+  const std::unique_ptr<Reporter> reporter =
+      OpenReports(planner, /*kept_steps=*/0);
   TimeLedger ledger(model.device());
   ledger.Enter(Phase::kEvaluation);
   RunSummary summary = {

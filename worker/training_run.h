@@ -4,6 +4,8 @@
 #ifndef HALAY_WORKER_TRAINING_RUN_H_
 #define HALAY_WORKER_TRAINING_RUN_H_
 
+#include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,6 +14,8 @@
 #include "absl/functional/function_ref.h"
 #include "models/model.h"
 #include "worker/checkpoint/checkpoint.h"
+#include "worker/elastic/carryover.h"
+#include "worker/elastic/hand_over.h"
 #include "worker/job.h"
 #include "worker/model_source.h"
 #include "worker/options.h"
@@ -29,15 +33,15 @@ class TrainingRun {
  public:
   // Comes before anything slow: checks the folders, and finds the checkpoint to
   // resume. The arguments must outlive it.
-  TrainingRun(const Job& job, const Options& options);
+  TrainingRun(const Job& job, const Options& options, Carryover& kept);
 
-  // The checkpoint that training goes on from.
-  const std::optional<Checkpoint>& resumed() const { return resumed_; }
+  // The one that training goes on from, or the run's newest if it goes on from
+  // memory. No collective.
+  std::optional<std::filesystem::path> LatestCheckpoint() const;
 
-  // Says what the training data is, such as its number of rows. Returns the
-  // Task::DataPosition of each rank to go on from, or none to start at the
-  // beginning. Must come before Train.
-  std::vector<std::string> DescribeData(const std::vector<Setting>& facts);
+  // Says what the training data is, such as its number of rows. Returns where
+  // to go on in it. Must come before Train.
+  DataPlace DescribeData(const std::vector<Setting>& facts);
 
   // Fills `model` from `source` or the checkpoint, trains it, and writes
   // everything. A dry run only prints what that would need.
@@ -54,7 +58,12 @@ class TrainingRun {
   std::optional<Checkpoint> OpenGivenCheckpoint() const;
   void FindResumed();
   void NameRun();
-  std::unique_ptr<Reporter> OpenReports(const MemoryPlanner& planner);
+  DataPlace DescribeResumedData(const std::vector<Setting>& facts) const;
+  int64_t StepsDone() const;
+  void TakeUpProgress();
+  void ClearLeftovers() const;
+  std::unique_ptr<Reporter> OpenReports(const MemoryPlanner& planner,
+                                        int64_t kept_steps);
   void RecordPlan(const MemoryPlanner& planner);
   void FillWeights(const ModelSource& source, const models::Model& model,
                    UnitOptimizer& optimizer) const;
@@ -69,6 +78,9 @@ class TrainingRun {
 
   const Job& job_;
   const Options& options_;
+  Carryover& kept_;
+  Meeting meeting_;
+  DataPlace data_place_;
   RunIdentity identity_;
   std::optional<Checkpoint> resumed_;
   bool found_by_resume_ = false;  // And not named by --checkpoint_path.

@@ -144,7 +144,7 @@ def test_ranks_that_drift_apart_fail(build_dir, small_bert, tmp_path):
     command += ['exec "$@" --learning_rate "$HALAY_RANK"e-3', "sh"]
     command += [build_dir / "bin" / "halay-worker", "classify", "--model_name", small_bert]
     command += ["--train_file", TRAIN, "--max_steps=1", "--zero_stage=0", "--output_dir", tmp_path]
-    command += ["--device=cpu"]
+    command += ["--device=cpu", "--replica_check_frequency=0"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 1
     assert done.stderr.count("ranks 0 and 1 ended with different weights") == 1

@@ -46,13 +46,18 @@ class Run:
         return only
 
 
-def start_worker(build_dir, arguments, flags, ranks=None, env=None, wrapper=()):
+def start_worker(build_dir, arguments, flags, ranks=None, env=None, wrapper=(), launcher=()):
     """A job sees the machine's GPUs only if `flags` name a device. A flag of None is left out."""
     command = [*wrapper, build_dir / "bin" / "halay-worker", *arguments]
     for name, value in flags.items():
         command += [] if value is None else [f"--{name}", str(value)]
     if ranks:
-        command = [build_dir / "bin" / "halay", "run", "-np", str(ranks), *command]
+        command = [
+            build_dir / "bin" / "halay",
+            "run",
+            *map(str, ["-np", ranks, *launcher]),
+            *command,
+        ]
     if "device" not in flags:
         env = (os.environ if env is None else env) | {"CUDA_VISIBLE_DEVICES": ""}
     pipe = subprocess.PIPE
@@ -72,6 +77,63 @@ def ranks_under(launcher):
                 environment = Path(f"/proc/{pid}/environ").read_bytes()
                 found[int(re.search(rb"HALAY_RANK=(\d+)", environment)[1])] = pid
     return found
+
+
+class LiveJob:
+    """A job under the launcher, to watch and to disturb while it runs."""
+
+    def __init__(self, build_dir, task, flags, ranks, launcher=()):
+        self.folder = flags["output_dir"]
+        # Nobody reads the pipes meanwhile, so the job must say little.
+        flags = {"log_frequency": 0} | flags
+        self.process = start_worker(build_dir, [task], flags, ranks, launcher=launcher)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, *_):
+        with self.process:
+            self.process.kill()
+            if kind is not None and not self.process.stderr.closed:
+                print(self.process.communicate()[1])
+
+    def _read(self, name):
+        path = self.folder / name
+        return path.read_text() if path.is_file() else ""
+
+    def steps(self):
+        return [json.loads(line) for line in self._read("metrics.jsonl").split("\n")[:-1]]
+
+    def wait_until(self, holds):
+        deadline = time.monotonic() + 300
+        while not holds():
+            assert self.process.poll() is None, "the job has ended"
+            assert time.monotonic() < deadline, "the job is stuck"
+            time.sleep(0.02)
+
+    def wait_for_log(self, text):
+        self.wait_until(lambda: text in self._read("train.log"))
+
+    def pid_of(self, slot):
+        return ranks_under(self.process.pid)[slot]
+
+    def signal(self, slot, number):
+        """Does nothing to a rank that has ended."""
+        with contextlib.suppress(KeyError, ProcessLookupError):
+            os.kill(self.pid_of(slot), number)
+
+    def kill(self, *slots):
+        for pid in [self.pid_of(slot) for slot in slots]:
+            os.kill(pid, signal.SIGKILL)
+
+    def finish(self, code=0):
+        stdout, stderr = self.process.communicate(timeout=300)
+        assert self.process.returncode == code, stderr
+        return Run(code, stdout, stderr, self.folder)
+
+    def stop(self):
+        self.process.terminate()
+        return self.finish(code=128 + signal.SIGTERM)
 
 
 def kill_rank_one(build_dir, flags, ranks, steps=1, **how):

@@ -60,10 +60,13 @@ std::optional<int64_t> IfKnown(int64_t bytes) {
 
 }  // namespace
 
-MemoryPlanner::Survey MemoryPlanner::SurveyRanks(const Job& job) {
-  const int64_t held = HeldMemory();
-  std::array least = {-held, AvailableOnHost(job, held),
-                      AvailableOnGpu(job.device())};
+MemoryPlanner::Survey MemoryPlanner::SurveyRanks(
+    const Job& job, std::optional<MemoryRoom>& room) {
+  if (!room) {
+    const int64_t held = HeldMemory();
+    room = {held, AvailableOnHost(job, held), AvailableOnGpu(job.device())};
+  }
+  std::array least = {-room->held, room->on_host, room->on_gpu};
   ThrowIfError(job.session().Run({.kind = CollectiveKind::kAllreduce,
                                   .name = "memory held and available",
                                   .type = DataType::kInt64,
@@ -79,14 +82,14 @@ MemoryPlanner::Survey MemoryPlanner::SurveyRanks(const Job& job) {
 
 MemoryPlanner::MemoryPlanner(const Job& job, const Options& options,
                              const models::Model& model, const Task& task,
-                             bool trains)
+                             bool trains, std::optional<MemoryRoom>& room)
     : job_(job),
       options_(options),
       ranks_(options.Ranks(job.size())),
       rows_(trains
                 ? (options.training.GlobalBatch(ranks_) + ranks_ - 1) / ranks_
                 : 0),
-      survey_(SurveyRanks(job)),
+      survey_(SurveyRanks(job, room)),
       forecast_(job.device(), options, model, task,
                 {.ranks = ranks_, .trains = trains, .held = survey_.held}),
       asked_(MemoryPlan::Of(options)) {

@@ -8,6 +8,7 @@
 
 #include "models/model.h"
 #include "worker/budget/forecast.h"
+#include "worker/budget/memory_room.h"
 #include "worker/budget/memory_rows.h"
 #include "worker/budget/plan_choice.h"
 #include "worker/job.h"
@@ -21,8 +22,10 @@ class MemoryPlanner {
  public:
   // A collective; all ranks come to the same plan. Throws models::InputError if
   // nothing fits --memory_budget. The arguments must outlive it.
+  // `room` is measured if it is empty.
   MemoryPlanner(const Job& job, const Options& options,
-                const models::Model& model, const Task& task, bool trains);
+                const models::Model& model, const Task& task, bool trains,
+                std::optional<MemoryRoom>& room);
 
   const MemoryPlan& plan() const { return plan_; }
   const MemoryRows& predicted() const { return predicted_; }
@@ -44,7 +47,7 @@ class MemoryPlanner {
     std::optional<int64_t> available_on_host;
   };
 
-  static Survey SurveyRanks(const Job& job);
+  static Survey SurveyRanks(const Job& job, std::optional<MemoryRoom>& room);
   PlanLimits Limits(bool keeps_choices);
   PlanChoice Choose(int64_t budget, bool keeps_choices);
   void FitBudget(int64_t budget);

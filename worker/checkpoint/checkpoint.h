@@ -26,6 +26,7 @@ struct RunIdentity {
   std::vector<Setting> settings;
   // The hub's model to take a tokenizer from, if the checkpoint holds none.
   std::string hub_tokenizer;
+  std::string job;  // The Job::id of the elastic job that wrote it, if one did.
 };
 
 struct Manifest;

@@ -176,6 +176,21 @@ void Prune(const fs::path& folder, const RunIdentity& run, int64_t step,
   }
 }
 
+void TidyUp(const fs::path& folder, const std::string& run_name) {
+  std::error_code ignored;
+  for (const std::string& name : NamesIn(folder, ignored)) {
+    const std::optional<Label> aside =
+        name.ends_with(kAside) ? ParseName(name) : std::nullopt;
+    const std::optional<Label> label = aside ? aside : ParsePartial(name);
+    if (!label || label->run_name != run_name) continue;
+    if (aside && !Checkpoint::IsOne(folder / NameOf(*aside))) {
+      fs::rename(folder / name, folder / NameOf(*aside), ignored);
+    } else {
+      fs::remove_all(folder / name, ignored);
+    }
+  }
+}
+
 Draft::Draft(fs::path folder, std::string run_name, int64_t step,
              std::string_view attempt)
     : folder_(std::move(folder)),

@@ -44,6 +44,10 @@ std::vector<ListedRun> ListRuns(const std::filesystem::path& folder);
 void Prune(const std::filesystem::path& folder, const RunIdentity& run,
            int64_t step, int64_t keep);
 
+// Clears away what ranks have left that died while they wrote, replaced or
+// removed the run's checkpoints. Nobody may be writing one. Ignores errors.
+void TidyUp(const std::filesystem::path& folder, const std::string& run_name);
+
 // The hidden folder in which all ranks write one checkpoint. Whichever rank
 // makes it is its keeper, so there is one on each file system, however the
 // hosts share them. Throws std::system_error.

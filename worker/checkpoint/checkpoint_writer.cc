@@ -185,6 +185,7 @@ fs::path BackgroundWriter::Write(Work& work) const {
     return std::string();
   });
   if (pruned.failure) job_.Say("an old checkpoint stays: " + *pruned.failure);
+  if (plan_.note_saved) plan_.note_saved(manifest.step);
   return draft.destination();
 }
 

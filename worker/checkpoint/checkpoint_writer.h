@@ -24,6 +24,8 @@ struct CheckpointPlan {
   // Writes config.json and the tokenizer into an existing folder. Called on
   // rank 0, on another thread.
   std::function<void(const std::filesystem::path&)> describe_model;
+  // Told the step of each checkpoint once that is whole, on another thread.
+  std::function<void(int64_t)> note_saved;
 };
 
 // Writes one checkpoint at a time while training goes on. All ranks make the

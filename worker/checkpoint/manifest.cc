@@ -59,12 +59,14 @@ Json FromRun(const RunIdentity& run) {
   for (const auto& [name, value] : run.settings) {
     settings.push_back({{"name", name}, {"value", FromBytes(value)}});
   }
-  return {{"task", run.task},
-          {"name", FromBytes(run.name)},
-          {"name_is_made_up", run.name_is_made_up},
-          {"began", run.began},
-          {"settings", std::move(settings)},
-          {"hub_tokenizer", FromBytes(run.hub_tokenizer)}};
+  Json json = {{"task", run.task},
+               {"name", FromBytes(run.name)},
+               {"name_is_made_up", run.name_is_made_up},
+               {"began", run.began},
+               {"settings", std::move(settings)},
+               {"hub_tokenizer", FromBytes(run.hub_tokenizer)}};
+  if (!run.job.empty()) json["job"] = FromBytes(run.job);
+  return json;
 }
 
 RunIdentity ToRun(const Json& json) {
@@ -73,6 +75,7 @@ RunIdentity ToRun(const Json& json) {
                      .name_is_made_up = json.at("name_is_made_up").get<bool>(),
                      .began = json.at("began").get<int64_t>(),
                      .hub_tokenizer = ToBytes(json.at("hub_tokenizer"))};
+  if (json.contains("job")) run.job = ToBytes(json.at("job"));
   for (const Json& setting : json.at("settings")) {
     run.settings.push_back(
         {setting.at("name").get<std::string>(), ToBytes(setting.at("value"))});

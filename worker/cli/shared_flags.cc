@@ -116,6 +116,11 @@ void AddRunFlags(Flags& flags, Options& options) {
               "Steps between evaluations; 0 turns them off");
   flags.Whole("--checkpoint_frequency", training.checkpoint_frequency, {},
               "Steps between checkpoints; 0 turns them off");
+  flags.Whole(
+      "--replica_check_frequency", training.replica_check_frequency, {},
+      "Steps between comparisons of the ranks' weights; 0 turns them off");
+  flags.Boolean("--log_examples", training.logs_examples,
+                "List in metrics.jsonl the examples that each rank trained on");
   flags.Whole("--keep_checkpoints", options.checkpoints.keep, {},
               "Keep only so many of this run's newest; 0 keeps all");
   flags.Boolean("--resume", options.checkpoints.resume,

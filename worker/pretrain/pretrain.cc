@@ -4,11 +4,14 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "models/model.h"
 #include "worker/commands.h"
+#include "worker/elastic/attempts.h"
+#include "worker/elastic/group_options.h"
 #include "worker/pretrain/pretraining_source.h"
 #include "worker/pretrain/pretraining_task.h"
 #include "worker/run_places.h"
@@ -45,8 +48,26 @@ void WarnOfAnotherTokenizer(const Job& job, const ModelSource& source,
   }
 }
 
-PretrainingData OpenData(const Job& job, const Options& options,
-                         const ModelSource& source, TrainingRun& run) {
+// What does not depend on the group, and so is read once.
+struct Inputs {
+  ModelSource source;
+  std::unique_ptr<SquadProbe> squad;
+};
+
+ModelSource OpenSource(const Job& job, Options options,
+                       const TrainingRun& run) {
+  // The checkpoint that a run once started from may be gone by now.
+  if (!options.checkpoints.path.empty()) {
+    if (const std::optional<fs::path> later = run.LatestCheckpoint()) {
+      options.checkpoints.path = fs::absolute(*later);
+    }
+  }
+  return OpenPretrainingSource(job, options);
+}
+
+PretrainingData OpenData(const Job& job, const Options& options, Inputs& inputs,
+                         TrainingRun& run) {
+  const ModelSource& source = inputs.source;
   const PretrainOptions& pretrain = options.pretrain;
   const RecordShape shape = {.sequence_length = options.max_seq_length.value_or(
                                  std::min(kUsualLength, source.max_length)),
@@ -63,19 +84,22 @@ PretrainingData OpenData(const Job& job, const Options& options,
         job.size());
   }
   if (options.training.squad_frequency > 0) {
-    data.squad = SquadProbe::Open(job, options, source);
+    if (!inputs.squad) inputs.squad = SquadProbe::Open(job, options, source);
+    data.squad = inputs.squad.get();
   }
   const std::vector<fs::path> files =
       ListRecordFiles(UnderPrefix(options, pretrain.train_dir));
+  const DataPlace place = run.DescribeData(DescribeCorpus(files));
   data.train = RecordStream::Open(
       {.files = files,
        .shape = shape,
-       .global_batch = options.training.GlobalBatch(job.size()),
+       .global_batch = options.training.GlobalBatch(job.full_size()),
        .seed = OrderKey(options.seed),
        .shuffle = options.training.shuffle,
        .rank = job.rank(),
-       .ranks = job.size()},
-      run.DescribeData(DescribeCorpus(files)));
+       .ranks = job.size(),
+       .skipped_batches = place.steps_since},
+      place.positions);
   WarnOfAnotherTokenizer(job, source, files, shape);
   return data;
 }
@@ -95,21 +119,25 @@ void DescribeModel(const Job& job, const models::Model& model) {
 
 }  // namespace
 
-void Pretrain(const Job& job, const Options& options) {
-  TrainingRun run(job, options);
-  // The checkpoint that a resumed run once started from may be gone by now.
-  Options first = options;
-  if (run.resumed() && !first.checkpoints.path.empty()) {
-    first.checkpoints.path = fs::absolute(run.resumed()->folder());
-  }
-  const ModelSource source = OpenPretrainingSource(job, first);
-  const PretrainingData data = OpenData(job, options, source, run);
-  const std::unique_ptr<models::Model> model =
-      job.device().NewModel(source.config, models::Head::kPretraining);
-  DescribeModel(job, *model);
-  source.CheckWeights(job, *model);
-  PretrainingTask task(job, options, data, *model);
-  run.Train(source, *model, task);
+void Pretrain(Job& job, const Options& options) {
+  std::optional<Inputs> inputs;
+  RunToTheEnd(job, [&](Carryover& kept) {
+    Options settled = options;
+    settled.training = ForGroup(job, options.training);
+    TrainingRun run(job, settled, kept);
+    const bool first = !inputs;
+    if (first) inputs = Inputs{.source = OpenSource(job, options, run)};
+    const ModelSource& source = inputs->source;
+    const PretrainingData data = OpenData(job, options, *inputs, run);
+    const std::unique_ptr<models::Model> model =
+        job.device().NewModel(source.config, models::Head::kPretraining);
+    if (first) {
+      DescribeModel(job, *model);
+      source.CheckWeights(job, *model);
+    }
+    PretrainingTask task(job, settled, data, *model);
+    run.Train(source, *model, task);
+  });
 }
 
 }  // namespace halay::worker

@@ -27,7 +27,25 @@ constexpr double kLocalWeightEpsilon = 1e-5;
 
 double Reciprocal(double x) { return x > 0 ? 1 / x : 0; }
 
+// The same text with other masks is another record. Exact as a double.
+int64_t ChecksumOf(const PretrainingRecord& record) {
+  uint64_t key = 0;
+  for (const auto* list :
+       {&record.ids, &record.masked_positions, &record.masked_ids}) {
+    for (const int32_t number : *list) key = models::DeriveKey(key, number);
+  }
+  return static_cast<int64_t>(key >> 11);
+}
+
 }  // namespace
+
+PretrainingTask::Records PretrainingTask::RecordsOf(int64_t step) {
+  if (!recent_.contains(step)) {
+    recent_.erase(step - 2);
+    recent_.emplace(step, data_.train->Next());
+  }
+  return recent_.at(step);
+}
 
 models::PlacedBatch PretrainingTask::Place(Records records, uint64_t key,
                                            int64_t first_place) const {
@@ -61,7 +79,10 @@ double PretrainingTask::WeightOf(Records records) const {
 
 MetricShares PretrainingTask::RunStep(const Step& step) {
   const TrainingOptions& training = options_.training;
-  const std::vector<PretrainingRecord> own = data_.train->Next();
+  const Records own = RecordsOf(step.index);
+  const int64_t own_place =
+      SliceOf(training.GlobalBatch(job_.size()), job_.rank(), job_.size())
+          .offset;
   const bool local = training.clipping == Clipping::kLocal;
   // Only its reader knows a record's weights. On a GPU the host is a step
   // ahead, so waiting here for the other hosts leaves the device busy.
@@ -78,14 +99,15 @@ MetricShares PretrainingTask::RunStep(const Step& step) {
     return at::full({}, value, at::device(model_.device()).dtype(at::kDouble));
   };
   const at::Tensor means = scalar(0).new_zeros({2, 2});  // Of MLM and order.
-  double tokens = 0;
+  int64_t tokens = 0;
+  std::vector<int64_t> examples;
   for (int pass = 0; pass < step.micro_batches; ++pass) {
     const auto [first, count] =
         SliceOf(std::ssize(own), pass, step.micro_batches);
-    const Records records = std::span(own).subspan(first, count);
-    const models::PlacedBatch batch =
-        Place(records, key, (job_.rank() * std::ssize(own)) + first);
-    tokens += static_cast<double>(batch.tokens.host.size());
+    const Records records = own.subspan(first, count);
+    const models::PlacedBatch batch = Place(records, key, own_place + first);
+    tokens += batch.tokens.host.size();
+    std::ranges::transform(records, std::back_inserter(examples), ChecksumOf);
     const models::LossFactors factors = {
         .mlm = Reciprocal(local ? WeightOf(records) + kLocalWeightEpsilon
                                 : global_weight[0]),
@@ -103,7 +125,9 @@ MetricShares PretrainingTask::RunStep(const Step& step) {
           .values = at::stack({means[0][0].add(means[1][0]), means[0][0],
                                means[0][1], means[1][0], means[1][1],
                                scalar(static_cast<double>(own.size())),
-                               scalar(tokens)})};
+                               scalar(static_cast<double>(tokens))}),
+          .examples = std::move(examples),
+          .tokens = tokens};
 }
 
 models::BatchShape PretrainingTask::ShapeOf(int64_t records) const {
@@ -121,7 +145,8 @@ models::BatchShape PretrainingTask::ShapeOf(int64_t records) const {
 
 TrainingShapes PretrainingTask::LargestTrainingBatch(int micro_batches,
                                                      int ranks) const {
-  const int64_t own = options_.training.GlobalBatch(ranks) / ranks;
+  const int64_t own =
+      SliceOf(options_.training.GlobalBatch(ranks), 0, ranks).count;
   return {.own = ShapeOf(SliceOf(own, 0, micro_batches).count),
           .squad = data_.squad != nullptr
                        ? data_.squad->LargestBatch(micro_batches)

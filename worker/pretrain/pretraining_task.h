@@ -2,6 +2,7 @@
 #define HALAY_WORKER_PRETRAIN_PRETRAINING_TASK_H_
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -22,7 +23,7 @@ struct PretrainingData {
   std::vector<PretrainingRecord> validation;
   bool validates = false;
   int sequence_length = 0;
-  std::unique_ptr<SquadProbe> squad;  // Null without --squad_frequency.
+  SquadProbe* squad = nullptr;  // Null without --squad_frequency.
 };
 
 // Masked LM plus sentence order. The arguments must outlive it.
@@ -47,6 +48,9 @@ class PretrainingTask final : public Task {
  private:
   using Records = std::span<const PretrainingRecord>;
 
+  // This rank's records of the next step, or of one of the last two.
+  Records RecordsOf(int64_t step);
+
   // Their dropout follows from `key` and their places, from `first_place` on.
   models::PlacedBatch Place(Records records, uint64_t key,
                             int64_t first_place) const;
@@ -59,6 +63,7 @@ class PretrainingTask final : public Task {
   const Options& options_;
   const PretrainingData& data_;
   models::Model& model_;
+  std::map<int64_t, std::vector<PretrainingRecord>> recent_;  // By step.
 };
 
 }  // namespace halay::worker

@@ -83,10 +83,13 @@ std::string Table(std::string_view id, const std::vector<Setting>& rows) {
 
 std::vector<Setting> Facts(const ReportPlan& plan, const RunSummary& summary) {
   const auto count = [](int64_t n) { return n > 0 ? absl::StrCat(n) : ""; };
+  const bool regrouped = summary.regroupings > 0;
   return {{"Task", plan.task},
           {"Ranks", absl::StrCat(summary.ranks.size())},
           {"Steps", count(summary.steps)},
-          {"Last resumed after step", count(plan.resumed_step)},
+          {"Last resumed after step", count(regrouped ? 0 : plan.resumed_step)},
+          {"Regroupings", count(summary.regroupings.value_or(0))},
+          {"Stragglers", Describe(summary.stragglers)},
           {"Training", Describe(summary.train)},
           {"Evaluation", Describe(summary.eval)},
           {"SQuAD", Describe(summary.squad)},
@@ -181,16 +184,18 @@ std::string RankTable(std::string_view id, const std::vector<RankReport>& ranks,
   return html + "</table>\n";
 }
 
-std::string Usage(const ReportPlan& plan,
-                  const std::vector<RankReport>& ranks) {
+std::string Usage(const ReportPlan& plan, const RunSummary& summary) {
+  const std::vector<RankReport>& ranks = summary.ranks;
+  const char* since =
+      plan.resumed_step > 0 ? ", since the run was last resumed" : "";
+  if (summary.regroupings > 0) since = ", since the ranks last regrouped";
   const bool on_gpu = ranks.at(0).usage.memory.on_gpu;
   double most_on_host = 0;
   for (const RankReport& rank : ranks) {
     most_on_host = std::max(most_on_host, Mib(rank.usage.memory.host));
   }
   return absl::StrCat(
-      "<h2>Time</h2>\n<p>Seconds", on_gpu ? " on each rank's GPU" : "",
-      plan.resumed_step > 0 ? ", since the run was last resumed" : "",
+      "<h2>Time</h2>\n<p>Seconds", on_gpu ? " on each rank's GPU" : "", since,
       ". Waiting is for the gradients and weights of other ranks, so the "
       "slowest rank waits least.</p>\n",
       RankTable("time", ranks, SecondsByPhase), "<h2>Memory</h2>\n<p>",
@@ -213,8 +218,8 @@ std::string HtmlReport(const ReportPlan& plan, const RunSummary& summary,
       R"(<meta name="viewport" content="width=device-width"/><title>)",
       title, "</title><style>", kStyle, "</style></head><body>\n<h1>", title,
       "</h1>\n", Table("facts", Facts(plan, summary)), Charts(curves),
-      Usage(plan, summary.ranks), "<h2>Flags</h2>\n",
-      Table("flags", plan.flags), "</body></html>\n");
+      Usage(plan, summary), "<h2>Flags</h2>\n", Table("flags", plan.flags),
+      "</body></html>\n");
 }
 
 }  // namespace halay::worker

@@ -117,7 +117,7 @@ class FileReporter final : public Reporter {
       Begin();
       AddLateScores(summary);
     }
-    if (resumed()) history_.Complete(summary);
+    if (resumed() || summary.regroupings > 0) history_.Complete(summary);
     // Such a start knows nothing of where the run's time and memory went.
     if (!only_resumed || !HoldsResultsOf(plan_.results, summary)) {
       models::WriteFile(plan_.results / "report.html",

@@ -43,6 +43,8 @@ struct StepReport {
   bool logged = false;
   Metrics eval;
   Metrics squad;
+  // Under --log_examples: MetricShares::examples, by rank.
+  std::vector<std::vector<int64_t>> examples;
 };
 
 struct RunSummary {
@@ -54,6 +56,9 @@ struct RunSummary {
   std::vector<RankReport> ranks;
   int64_t coordinator_negotiations = 0;
   MemoryRows predicted_memory;
+  std::vector<Straggler> stragglers;
+  // Only an elastic job counts them. The rest is then of its last group.
+  std::optional<int64_t> regroupings;
 };
 
 // For rank 0 only. Failures to write throw std::system_error.

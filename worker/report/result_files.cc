@@ -62,6 +62,12 @@ void WriteResults(const ReportPlan& plan, const RunSummary& summary) {
     json["seconds_by_phase"].push_back(MetricsToJson(SecondsByPhase(rank)));
     json["memory_mib_by_use"].push_back(MetricsToJson(MemoryByUse(rank)));
   }
+  json["stragglers"] = Json::array();
+  for (const auto& [rank, host, slowness] : summary.stragglers) {
+    json["stragglers"].push_back(
+        {{"rank", rank}, {"host", host}, {"slowness", slowness}});
+  }
+  if (summary.regroupings) json["regroupings"] = *summary.regroupings;
   models::WriteFile(
       folder / kSummary,
       json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");

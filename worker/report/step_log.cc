@@ -77,6 +77,7 @@ void StepLog::Add(const StepReport& report) {
   line.update(MetricsToJson(report.train));
   if (!report.eval.empty()) line["eval"] = MetricsToJson(report.eval);
   if (!report.squad.empty()) line["squad"] = MetricsToJson(report.squad);
+  if (!report.examples.empty()) line["examples"] = report.examples;
   models::WriteAll(descriptor_, line.dump() + '\n', file_);
 }
 

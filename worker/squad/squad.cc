@@ -3,13 +3,17 @@
 #include <algorithm>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <system_error>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "models/input_error.h"
 #include "models/model.h"
 #include "worker/commands.h"
+#include "worker/elastic/attempts.h"
+#include "worker/elastic/group_options.h"
 #include "worker/model_source.h"
 #include "worker/run_places.h"
 #include "worker/squad/prediction_files.h"
@@ -29,41 +33,63 @@ std::string FindModel(const Options& options) {
                                                  : options.model_name;
 }
 
-}  // namespace
-
-void Squad(const Job& job, const Options& options) {
-  // The recipe goes in, once the files have told it.
-  Options settled = options;
-  settled.model_name = FindModel(options);
-  TrainingRun run(job, settled);
-  ModelSource source = ModelSource::Open(job, settled);
-  if (!settled.max_seq_length) {
+ModelSource OpenSource(const Job& job, const Options& options) {
+  ModelSource source = ModelSource::Open(job, options);
+  if (!options.max_seq_length) {
     source.max_length = std::min(source.max_length, kSquadLength);
   }
-  const SquadData data =
-      SquadData::Load(job, settled, source, source.max_length);
-  settled.training = WithRecipe(settled.training, settled.squad, data.version,
-                                options.Ranks(job.size()));
+  return source;
+}
 
-  const std::unique_ptr<models::Model> model =
-      job.device().NewModel(source.config, models::Head::kSpan);
-  if (!data.train && source.weights && !source.weights->has_span_head()) {
-    throw models::InputError(absl::StrCat(
-        source.name,
-        " was not trained to answer questions; give a --train_file too"));
+// What does not depend on the group, and so is read once.
+struct Inputs {
+  Inputs(const Job& job, const Options& options)
+      : source(OpenSource(job, options)),
+        data(SquadData::Load(job, options, source, source.max_length)) {
+    if (!data.train && source.weights && !source.weights->has_span_head()) {
+      throw models::InputError(absl::StrCat(
+          source.name,
+          " was not trained to answer questions; give a --train_file too"));
+    }
+    source.CheckWeights(
+        job, *job.device().NewModel(source.config, models::Head::kSpan));
   }
-  source.CheckWeights(job, *model);
-  SquadTask task(job, settled, data, *model);
-  if (data.train) {
-    run.DescribeData(task.DescribeRows());
-    run.Train(source, *model, task);
-  } else {
-    run.Evaluate(source, *model, task);
-  }
-  if (job.leads() && !task.predictions().empty()) {
-    WritePredictions(data.eval->file, task.predictions(), data.version,
-                     settled.output_dir);
-  }
+
+  ModelSource source;
+  SquadData data;
+  std::vector<Setting> facts;  // Of the training rows, once they are known.
+};
+
+}  // namespace
+
+void Squad(Job& job, const Options& options) {
+  std::optional<Inputs> inputs;
+  RunToTheEnd(job, [&](Carryover& kept) {
+    // The recipe goes in, once the files have told it.
+    Options settled = options;
+    settled.model_name = FindModel(options);
+    TrainingRun run(job, settled, kept);
+    if (!inputs) inputs.emplace(job, settled);
+    auto& [source, data, facts] = *inputs;
+    settled.training =
+        ForGroup(job, WithRecipe(settled.training, settled.squad, data.version,
+                                 options.Ranks(job.full_size())));
+
+    const std::unique_ptr<models::Model> model =
+        job.device().NewModel(source.config, models::Head::kSpan);
+    SquadTask task(job, settled, data, *model);
+    if (data.train) {
+      if (facts.empty()) facts = task.DescribeRows();
+      run.DescribeData(facts);
+      run.Train(source, *model, task);
+    } else {
+      run.Evaluate(source, *model, task);
+    }
+    if (job.leads() && !task.predictions().empty()) {
+      WritePredictions(data.eval->file, task.predictions(), data.version,
+                       settled.output_dir);
+    }
+  });
 }
 
 }  // namespace halay::worker

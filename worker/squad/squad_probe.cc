@@ -19,6 +19,7 @@ Options FineTuning(Options options, SquadVersion version, int ranks) {
   TrainingOptions training;
   training.max_gradient_norm = 1;
   training.compression = options.training.compression;
+  training.replica_check_frequency = options.training.replica_check_frequency;
   training.log_frequency = 0;
   training.validation_frequency = 0;
   training.checkpoint_frequency = 0;
@@ -32,12 +33,12 @@ class Probe final : public SquadProbe {
  public:
   Probe(const Job& job, const Options& options, const ModelSource& source)
       : job_(job),
-        ranks_(options.Ranks(job.size())),
         asked_micro_batches_(options.training.micro_batches),
         length_(static_cast<int>(
             std::min<int64_t>(kSquadLength, source.config.max_positions))),
         data_(SquadData::Load(job, options, source, length_)),
-        options_(FineTuning(options, data_.version, ranks_)) {}
+        options_(FineTuning(options, data_.version,
+                            options.Ranks(job.full_size()))) {}
 
   Metrics Score(const models::Model& model, const Original& original) override {
     original.meter.BeforeCopy();
@@ -58,8 +59,11 @@ class Probe final : public SquadProbe {
   }
 
  private:
+  // It changes when an elastic job regroups.
+  int ranks() const { return options_.Ranks(job_.size()); }
+
   int64_t Rows() const {
-    return DivideUp(options_.training.GlobalBatch(ranks_), ranks_);
+    return DivideUp(options_.training.GlobalBatch(ranks()), ranks());
   }
 
   // Where a budget has cut pretraining's micro-batches, these are cut alike.
@@ -80,7 +84,7 @@ class Probe final : public SquadProbe {
     const std::unique_ptr<models::Model> copy =
         job_.device().NewModel(model.config(), models::Head::kSpan);
     SquadTask task(job_, options_, data_, *copy);
-    Trainer trainer(job_, plan.Applied(options_.training, ranks_), *copy);
+    Trainer trainer(job_, plan.Applied(options_.training, ranks()), *copy);
     trainer.optimizer().SetValues([&](int parameter) {
       if (!copy->BelongsToHead(copy->parameters()[parameter])) {
         original.optimizer.Gather(parameter);
@@ -99,7 +103,6 @@ class Probe final : public SquadProbe {
   }
 
   const Job& job_;
-  int ranks_;
   int asked_micro_batches_;
   int length_;
   SquadData data_;

@@ -104,6 +104,15 @@ class Folder : public ::testing::Test {
       models::TemporaryBeside(fs::path(::testing::TempDir()) / "x");
 };
 
+TEST_F(Folder, TidyingKeepsEveryWholeCheckpointAndOtherRunsDrafts) {
+  fs::rename(Save("a", 1), folder_ / "a-step1.replaced");
+  fs::copy(Save("a", 2), folder_ / "a-step2.replaced");
+  fs::create_directory(folder_ / ".a-step3.x.partial");
+  fs::create_directory(folder_ / ".b-step3.x.partial");
+  TidyUp(folder_, "a");
+  EXPECT_THAT(Names(), ElementsAre(".b-step3.x.partial", "a-step1", "a-step2"));
+}
+
 TEST_F(Folder, AStretchIsReadAcrossShards) {
   const Checkpoint saved = Checkpoint::Open(Save("", 1, 1, {0, 3, 4, 10}));
   std::vector<float> values(4);
