@@ -80,7 +80,8 @@ UnitOptimizerOptions OptimizerOf(const Device& device,
       .keep_values = false,
       .offload_optimizer = offload != Offload::kNone,
       .offload_parameters = offload == Offload::kParameters,
-      .atomic_steps = options.atomic_steps};
+      // A forecast asks about other stages too.
+      .atomic_steps = options.atomic_steps && options.zero_stage == 0};
   if (const auto* configured = ConfiguredOptimizer(options)) {
     result.adamw.decoupled = configured->decoupled;
     result.adamw.corrects_bias = configured->corrects_bias;
