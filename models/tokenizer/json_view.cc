@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "models/files/json_file.h"
 #include "models/input_error.h"
 #include "models/tokenizer/whole_file.h"
 
@@ -19,8 +20,10 @@ JsonView JsonView::Read(const std::filesystem::path& file) {
   JsonView absent;
   absent.source_ = file.string();
   if (!IsPresent(file)) return absent;
+  const std::string text = ReadTextFile(file);
+  RejectDeepJson(text, file.string());
   try {
-    JsonView root(nlohmann::json::parse(ReadTextFile(file)), file.string());
+    JsonView root(nlohmann::json::parse(text), file.string());
     root.Require(root.is_object(), "a JSON object");
     return root;
   } catch (const nlohmann::json::exception& error) {

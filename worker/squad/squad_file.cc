@@ -50,6 +50,15 @@ std::optional<int32_t> Locate(std::string_view context, std::string_view text,
   return static_cast<int32_t>(begin);
 }
 
+// What a list holds. An item is an article, a paragraph or a row.
+enum class Holding : uint8_t { kOther, kItems, kParagraphs };
+
+Holding HoldingOf(const Json& key, size_t depth) {
+  const auto& name = key.get_ref<const std::string&>();
+  if (name == "paragraphs") return Holding::kParagraphs;
+  return name == "data" && depth == 1 ? Holding::kItems : Holding::kOther;
+}
+
 class Collector {
  public:
   explicit Collector(const std::filesystem::path& path) : file_{.path = path} {}
@@ -57,21 +66,35 @@ class Collector {
   // `line` is 0 for a whole file.
   void AddDocument(std::string_view text, int64_t line) {
     line_ = line;
-    // Articles are taken as they come: parsed whole, the training set would
-    // cost every rank several times its size.
-    const auto take_article = [&](int depth, Json::parse_event_t event,
-                                  Json& value) {
-      const bool is_article = event == Json::parse_event_t::object_end &&
-                              depth > 0 && value.contains("paragraphs");
-      if (is_article) AddItem(value);
-      return !is_article;
+    const std::string source = absl::StrCat(
+        file_.path.string(), line > 0 ? absl::StrCat(", line ", line) : "");
+    models::RejectDeepJson(text, source);
+    // Articles, paragraphs and rows are taken as they come. Parsed whole, the
+    // training set would cost every rank several times its size, and after each
+    // object the parser goes through all that it has kept of the list.
+    using Event = Json::parse_event_t;
+    std::vector<Holding> lists;      // By depth.
+    Holding next = Holding::kItems;  // If a list starts now.
+    const auto take = [&](size_t depth, Event event, Json& value) {
+      if (event == Event::array_start || event == Event::object_start) {
+        lists.resize(depth);
+        lists.push_back(event == Event::array_start ? next : Holding::kOther);
+      }
+      next = event == Event::key ? HoldingOf(value, depth) : Holding::kOther;
+      if (event != Event::object_end || depth == 0) return true;
+      if (lists[depth - 1] == Holding::kParagraphs) {
+        AddParagraph(value);
+      } else if (lists[depth - 1] == Holding::kItems ||
+                 value.contains("paragraphs")) {
+        AddItem(value);
+      } else {
+        return true;
+      }
+      return false;
     };
-    Json rest = Json::parse(text, take_article, /*allow_exceptions=*/false);
-    if (rest.is_discarded()) {
-      rest = models::ParseJson(  // For its message.
-          text, absl::StrCat(file_.path.string(),
-                             line > 0 ? absl::StrCat(", line ", line) : ""));
-    }
+    Json rest = Json::parse(text, take, /*allow_exceptions=*/false);
+    // For its message.
+    if (rest.is_discarded()) rest = models::ParseJson(text, source);
     if (const Json* version = Find(rest, "version")) {
       const std::string name = Spelling(*version);
       if (name.ends_with("2.0")) file_.version = SquadVersion::kV2;

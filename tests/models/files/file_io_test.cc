@@ -90,6 +90,14 @@ TEST_F(FileIoTest, JsonMayHaveAByteOrderMark) {
   EXPECT_EQ(ReadJsonFile(file).at("a").get<int>(), 1);
 }
 
+TEST_F(FileIoTest, OnlyOpenBracketsOutsideStringsCountAsDepth) {
+  const std::string open(255, '[');
+  const std::string text =
+      open + R"([], ["\\", "\")" + open + R"("])" + std::string(255, ']');
+  EXPECT_NO_THROW(ParseJson(text, "text"));
+  EXPECT_THROW(ParseJson("[" + text + "]", "text"), InputError);
+}
+
 TEST_F(FileIoTest, JsonErrorsNameTheFileAndTheCause) {
   const auto read = [&] { ReadJsonFile(file); };
   EXPECT_THAT(read, ThrowsMessage<InputError>(Naming("No such file")));
@@ -97,6 +105,7 @@ TEST_F(FileIoTest, JsonErrorsNameTheFileAndTheCause) {
            {"", "is empty"},
            {"{\n\"a\": 1,\n}", "line 3, column 1"},
            {"[1e999]", "overflow"},
+           {std::string(1 << 20, '[') + std::string(1 << 20, ']'), "256 deep"},
            {"\xFF\xFE{", "UTF-16"},
            {"version https://git-lfs.github.com/spec/v1", "Git LFS"}}) {
     WriteFile(file, content);

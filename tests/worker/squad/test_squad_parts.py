@@ -4,6 +4,7 @@ import gzip
 import json
 import random
 import subprocess
+import time
 import unicodedata
 
 import pytest
@@ -124,6 +125,7 @@ def test_ids_may_be_numbers_or_absent(read):
         ('{"data": []}', ": there is no question"),
         ('{"text": "a", "label": 1}', ": expected SQuAD's 'data'"),
         ("\n" + PRETTY[:30], " is not valid JSON: parse error at line 5"),
+        ('{"version": ' + "[" * 10**6 + "]" * 10**6 + "}", " nests lists and objects more than"),
         (lines(ROWS[:2]) + "{oops\n", ", line 3 is not valid JSON"),
         (lines([ROWS[1], without(ROWS[0], "context")]), ", line 2: question 'q0é': 'context' is"),
         (lines([ROWS[1], BARE]), ": question 'q0é': 'answers' is missing"),
@@ -143,6 +145,20 @@ def test_ids_may_be_numbers_or_absent(read):
 )
 def test_bad_files(read, content, cause):
     assert f"questions.json{cause}" in read(content)
+
+
+@pytest.mark.parametrize(
+    ("frame", "item"),
+    [
+        ("[%s]", '{"question": "a", "context": "b"}'),
+        ('{"data": [%s]}', '{"question": "a", "context": "b"}'),
+        ('{"data": [{"paragraphs": [%s]}]}', '{"qas": [{"question": "a"}], "context": "b"}'),
+    ],
+)
+def test_a_long_list_takes_no_quadratic_time(read, frame, item):
+    start = time.monotonic()
+    assert "after question '300000'" in read(frame % (f"{item}," * 300_000 + "{}"))
+    assert time.monotonic() - start < 30
 
 
 def check_windows(parts, file, folder, *shape):
