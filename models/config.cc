@@ -173,8 +173,14 @@ std::vector<std::string> ReadLabels(const Fields& fields) {
   std::vector<std::string> labels;
   const json* names = fields.Find("id2label");
   if (names == nullptr) {
-    const int64_t count =
-        fields.Size("num_labels", fields.Size("_num_labels", 2));
+    constexpr int64_t kMostUnnamed = 1 << 20;  // Each is given a name.
+    const char* key =
+        fields.Find("num_labels") != nullptr ? "num_labels" : "_num_labels";
+    const int64_t count = fields.Size(key, 2);
+    if (count > kMostUnnamed) {
+      fields.Refuse(key, absl::StrCat("more than ", kMostUnnamed,
+                                      " labels need an id2label"));
+    }
     for (int64_t i = 0; i < count; ++i) {
       labels.push_back(absl::StrCat("LABEL_", i));
     }

@@ -4,17 +4,34 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
+#include "models/input_error.h"
 #include "models/tokenizer/rewriting.h"
 #include "models/tokenizer/unicode.h"
 
 namespace halay::models {
 namespace {
+
+// Unicode's own rules make a text at most 11 times as long. A file's rules can
+// feed on each other's results, and so fill any memory.
+void CheckGrowth(std::string_view before, std::string_view after) {
+  constexpr size_t kMostTimes = 64;
+  constexpr size_t kAlwaysAllowed = 4096;
+  constexpr size_t kLastOffset = std::numeric_limits<int32_t>::max();
+  if (after.size() >
+      std::clamp(kMostTimes * before.size(), kAlwaysAllowed, kLastOffset)) {
+    throw InputError(absl::StrCat(
+        "the normalizer in tokenizer.json makes a text of ", before.size(),
+        " bytes ", after.size(), " bytes long or more; check its rules"));
+  }
+}
 
 // Copies `text`, but has `replace` write in place of each character that
 // `selects` accepts.
@@ -74,6 +91,7 @@ class CharacterMap {
         unicode::Next(text, next);
         if (next < end) start = next;
       }
+      CheckGrowth(text, result.text());
       return true;
     };
     for (size_t first = 0, last = 0; last < text.size(); first = last) {
@@ -125,9 +143,11 @@ class CharacterMap {
 std::string Normalize(const Normalizer& normalizer, std::string_view text,
                       Origins* origins) {
   if (normalizer.empty()) return std::string(text);
+  const std::string_view original = text;
   std::string result;
   for (const NormalizerStep& step : normalizer) {
     result = step(text, origins);
+    CheckGrowth(original, result);
     text = result;
   }
   return result;
@@ -190,6 +210,7 @@ NormalizerStep MakeReplacement(std::string from, std::string to) {
       unicode::Previous(text, last);
       result.text() += to;
       result.Attribute(last);
+      CheckGrowth(text, result.text());
     }
     result.Copy(copied, text.size());
     return result.Finish();

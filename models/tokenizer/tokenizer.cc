@@ -52,7 +52,7 @@ AddedTokenFinder MakeFinder(const Pipeline& pipeline, bool normalized) {
 }
 
 int32_t LargestId(const Pipeline& pipeline) {
-  int32_t largest = 0;
+  int32_t largest = pipeline.model->unknown_id();
   for (const Piece& piece : pipeline.vocabulary) {
     // A blank line at the end of vocab.txt needs no row in the model.
     if (!piece.text.empty()) largest = std::max(largest, piece.id);
@@ -232,7 +232,16 @@ class PipelineTokenizer final : public Tokenizer {
 }  // namespace
 
 std::unique_ptr<Tokenizer> Tokenizer::Load(const std::filesystem::path& path) {
-  return std::make_unique<PipelineTokenizer>(ReadPipeline(path));
+  // As in a model's config. Tables are sized by the largest id.
+  constexpr int32_t kLargestVocabulary = 1 << 24;
+  auto tokenizer = std::make_unique<PipelineTokenizer>(ReadPipeline(path));
+  if (tokenizer->vocabulary_size() > kLargestVocabulary) {
+    throw InputError(absl::StrCat("the tokenizer in ", path.string(),
+                                  " has the id ",
+                                  tokenizer->vocabulary_size() - 1,
+                                  "; ids must be below ", kLargestVocabulary));
+  }
+  return tokenizer;
 }
 
 }  // namespace halay::models

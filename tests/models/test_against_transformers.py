@@ -471,6 +471,7 @@ def test_built_in_shapes_are_the_hubs(build_dir, hub_model, shared_data, tmp_pat
         ({"num_hidden_layers": 3}, "the weights lack bert.encoder.layer.2"),
         ({"intermediate_size": 51}, r"shape \[50, 36\], but config.json calls for \[51, 36\]"),
         ({"id2label": {"0": "a", "2": "b"}}, "no name for 1"),
+        ({"id2label": None, "num_labels": 2**24}, "labels need an id2label"),
         ({"halay_format_version": 2}, "a newer release"),
     ],
 )

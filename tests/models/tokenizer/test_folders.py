@@ -213,6 +213,13 @@ REFUSED = {
         {"tokenizer.json": json.dumps(word_piece_json()).encode()[:2000]},
         {},
     ),
+    "tokenizer.json nests lists and objects more than 256 deep": (
+        {"tokenizer.json": b'{"post_processor": %s}' % (b"[" * 10**6 + b"]" * 10**6)},
+        {},
+    ),
+    "has the id 999999999; ids must be below 16777216": altered(
+        post_processor={"type": "BertProcessing", "cls": ["a", 999_999_999], "sep": ["b", 3]}
+    ),
     "tokenizer_config.json must be a JSON object": ({"tokenizer_config.json": []}, {}),
     "tokenizer_config.json: do_lower_case must be true or false": ({}, {"do_lower_case": "false"}),
     "tokenizer_config.json: cls_token.content is missing": ({}, {"cls_token": {"text": "a"}}),
@@ -261,6 +268,21 @@ def test_refused_folder(message, probe, small_bert):
     error = probe.error(folder)
     assert message in error
     assert str(folder) in error
+
+
+@pytest.mark.parametrize(("length", "steps", "size"), [(20, 8, 1), (10**5, 1, 10**5)])
+def test_a_normalizer_cannot_fill_the_memory(length, steps, size, probe, small_bert):
+    step = {"type": "Replace", "pattern": {"String": "a"}, "content": "a" * length}
+    files, settings = altered(normalizer={"type": "Sequence", "normalizers": [step] * steps})
+    error = probe.error(small_bert(files, **settings), ["a" * size])
+    assert f"the normalizer in tokenizer.json makes a text of {size} bytes" in error
+
+
+def test_an_empty_unknown_token_counts_in_the_size(probe, small_bert):
+    pieces = [*small_pieces(), ""]
+    files, settings = altered(word_piece_json(pieces, unk_token=""))
+    size, [(ids, _, _)] = probe.encode(small_bert(files, **settings), ["q"])
+    assert (size, ids[1]) == (len(pieces), len(pieces) - 1)
 
 
 def test_missing_folder_and_broken_link(probe, small_bert, tmp_path):
