@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <stdexcept>
 #include <utility>
 
 #include "absl/crc/crc32c.h"
@@ -20,6 +21,14 @@ using Json = nlohmann::json;
 using models::InputError;
 
 constexpr int64_t kVersion = 1;
+
+// The library would convert any real number, even one that does not fit.
+int64_t Whole(const Json& json) {
+  if (json.is_number_float()) {
+    throw std::domain_error(json.dump() + " is not a whole number");
+  }
+  return json.get<int64_t>();
+}
 
 // Paths and data positions need not be UTF-8, as JSON's strings must.
 Json FromBytes(const std::string& bytes) {
@@ -45,8 +54,8 @@ Json FromFile(const FileSum& file) {
 
 FileSum ToFile(const Json& json, const std::string& source) {
   FileSum file = {.name = json.at("name").get<std::string>(),
-                  .bytes = json.at("bytes").get<int64_t>(),
-                  .crc32c = json.at("crc32c").get<uint32_t>()};
+                  .bytes = Whole(json.at("bytes")),
+                  .crc32c = static_cast<uint32_t>(Whole(json.at("crc32c")))};
   if (!models::StaysInsideFolder(file.name)) {
     throw InputError(absl::StrCat(source, " is damaged: it names the file ",
                                   models::Quoted(file.name)));
@@ -73,7 +82,7 @@ RunIdentity ToRun(const Json& json) {
   RunIdentity run = {.task = json.at("task").get<std::string>(),
                      .name = ToBytes(json.at("name")),
                      .name_is_made_up = json.at("name_is_made_up").get<bool>(),
-                     .began = json.at("began").get<int64_t>(),
+                     .began = Whole(json.at("began")),
                      .hub_tokenizer = ToBytes(json.at("hub_tokenizer"))};
   if (json.contains("job")) run.job = ToBytes(json.at("job"));
   for (const Json& setting : json.at("settings")) {
@@ -89,7 +98,7 @@ uint32_t ChecksumOf(const Json& json) {
 }
 
 void CheckVersion(const Json& json, const std::string& source) {
-  const auto version = json.at("version").get<int64_t>();
+  const auto version = Whole(json.at("version"));
   if (version <= kVersion) return;
   throw LaterVersion(
       absl::StrCat(source, " has checkpoint version ", version,
@@ -102,16 +111,19 @@ Manifest ToManifest(const Json& json, const std::string& source) {
   const Json& optimizer = json.at("optimizer");
   Manifest manifest = {
       .run = ToRun(json.at("run")),
-      .step = json.at("step").get<int64_t>(),
-      .updates = optimizer.at("updates").get<int64_t>(),
+      .step = Whole(json.at("step")),
+      .updates = Whole(optimizer.at("updates")),
       .loss_scale = optimizer.at("loss_scale").get<double>(),
-      .clean_steps = optimizer.at("clean_steps").get<int64_t>(),
-      .overflows = optimizer.value("overflows", int64_t{0})};
+      .clean_steps = Whole(optimizer.at("clean_steps")),
+      .overflows = Whole(optimizer.value("overflows", Json(0)))};
   for (const Json& tensor : json.at("tensors")) {
-    manifest.tensors.push_back(
-        {tensor.at("name").get<std::string>(),
-         tensor.at("shape").get<std::vector<int64_t>>()});
-    if (!models::ElementCount(manifest.tensors.back().shape)) {
+    auto& [name, shape] = manifest.tensors.emplace_back();
+    name = tensor.at("name").get<std::string>();
+    for (const Json& extent :
+         tensor.at("shape").get_ref<const Json::array_t&>()) {
+      shape.push_back(Whole(extent));
+    }
+    if (!models::ElementCount(shape)) {
       throw InputError(source + " is damaged: it gives an impossible shape");
     }
   }
@@ -148,13 +160,15 @@ Manifest Manifest::Parse(std::string_view text, const std::string& source) {
   Json json = models::ParseJson(text, source);
   try {
     CheckVersion(json, source);
-    const auto checksum = json.at("crc32c").get<uint32_t>();
+    const auto checksum = static_cast<uint32_t>(Whole(json.at("crc32c")));
     json.erase("crc32c");
     if (checksum != ChecksumOf(json)) {
       throw InputError(source + " is damaged: its checksum does not match");
     }
     return ToManifest(json, source);
   } catch (const Json::exception& error) {
+    throw InputError(absl::StrCat(source, " is damaged: ", error.what()));
+  } catch (const std::domain_error& error) {
     throw InputError(absl::StrCat(source, " is damaged: ", error.what()));
   }
 }

@@ -67,6 +67,15 @@ TEST(Manifest, KeepsAnyBytesAndNoticesAChange) {
               ThrowsMessage<models::InputError>(HasSubstr("checksum")));
 }
 
+TEST(Manifest, RefusesARealNumberForAWholeOne) {
+  for (const char* text :
+       {R"({"version": 1e300})", R"({"version": 1, "crc32c": 1e300})"}) {
+    EXPECT_THAT([&] { Manifest::Parse(text, "m"); },
+                ThrowsMessage<models::InputError>(
+                    HasSubstr("m is damaged: 1e+300 is not a whole number")));
+  }
+}
+
 class Folder : public ::testing::Test {
  protected:
   ~Folder() override { fs::remove_all(folder_); }
