@@ -80,7 +80,8 @@ def test_rank_that_lost_a_peer_is_blamed_if_nothing_else_failed(halay, other):
     assert result.stderr == f"halay: rank 0 on {HOST} exited with code 75: lost\n"
 
 
-def test_dead_coordinator_is_named(halay):
+def test_dead_coordinator_that_cannot_be_replaced_is_named(halay):
+    halay.use_coordinator_double("echo listening on double:1; sleep 1000")
     process = start_idle(halay, "")
     os.kill(halay.pid_of("halay-coordinator"), signal.SIGKILL)
     result = halay.finish(process)

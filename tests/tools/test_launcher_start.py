@@ -67,7 +67,7 @@ def test_timeline_reaches_the_ranks_as_an_absolute_path(halay):
 def test_coordinator_gets_its_flags_and_its_output_is_tagged(halay):
     halay.use_coordinator_double(f'echo "$@" >&2; {LISTENS}')
     result = halay.run_script(2, "true", "--fusion-threshold", "4096")
-    assert result.stderr == "[coordinator] --size 2 --fusion_threshold 4096\n"
+    assert result.stderr.startswith("[coordinator] --size 2 --fusion_threshold 4096 ")
     assert (result.returncode, result.stdout) == (0, "")
 
 

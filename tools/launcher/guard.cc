@@ -62,7 +62,8 @@ void DieOfInterrupt() {
   sigprocmask(SIG_UNBLOCK, &interrupt, nullptr);
 }
 
-int Guard(pid_t supervisor, const sigset_t& watched) {
+int Guard(pid_t supervisor, const sigset_t& watched,
+          absl::FunctionRef<void()> tidy) {
   bool interrupted = false;
   int status = 0;
   while (waitpid(supervisor, &status, WNOHANG) == 0) {
@@ -74,6 +75,7 @@ int Guard(pid_t supervisor, const sigset_t& watched) {
   }
   if (WIFSIGNALED(status)) {
     KillDescendants();
+    tidy();
     const Verdict verdict =
         Blame({.name = "the job's supervisor", .status = status});
     std::fprintf(stderr, "halay: %s\n", verdict.message.c_str());
@@ -87,7 +89,8 @@ int Guard(pid_t supervisor, const sigset_t& watched) {
 
 int GuardDiedSignal() { return SIGRTMIN; }
 
-int RunGuarded(absl::FunctionRef<int(int signals)> supervise) {
+int RunGuarded(absl::FunctionRef<int(int signals)> supervise,
+               absl::FunctionRef<void()> tidy) {
   FillStandardDescriptors();
   signal(SIGCHLD, SIG_DFL);  // Ignoring it would discard exit statuses.
   const sigset_t watched = WatchedSignals();
@@ -101,7 +104,7 @@ int RunGuarded(absl::FunctionRef<int(int signals)> supervise) {
 
   const pid_t guard = getpid();
   const pid_t supervisor = fork();
-  if (supervisor > 0) return Guard(supervisor, watched);
+  if (supervisor > 0) return Guard(supervisor, watched, tidy);
   if (supervisor == 0) {
     const int signals = BecomeSupervisor(guard, watched);
     if (signals >= 0) _exit(supervise(signals));

@@ -16,8 +16,10 @@ int GuardDiedSignal();
 
 // Calls `supervise` in the supervisor, and returns its exit code in the guard.
 // Its argument is a non-blocking signalfd for SIGCHLD, GuardDiedSignal() and
-// the signals to forward. No thread may have been started yet.
-int RunGuarded(absl::FunctionRef<int(int signals)> supervise);
+// the signals to forward. No thread may have been started yet. If the
+// supervisor is killed, the guard calls `tidy` once the job is gone.
+int RunGuarded(absl::FunctionRef<int(int signals)> supervise,
+               absl::FunctionRef<void()> tidy);
 
 }  // namespace halay::launcher
 

@@ -8,281 +8,358 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 #include <cstdio>
-#include <cstdlib>
-#include <map>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "runtime/launch_contract.h"
+#include "tools/launcher/commands.h"
+#include "tools/launcher/coordinator_keeper.h"
+#include "tools/launcher/discovery.h"
+#include "tools/launcher/elastic_policy.h"
 #include "tools/launcher/guard.h"
 #include "tools/launcher/output_relay.h"
 #include "tools/launcher/placement.h"
-#include "tools/launcher/process.h"
 #include "tools/launcher/process_tree.h"
+#include "tools/launcher/ranks.h"
+#include "tools/launcher/secrets.h"
 #include "tools/launcher/verdict.h"
 
 namespace halay::launcher {
 namespace {
 
-constexpr std::string_view kListening = "listening on ";
-constexpr absl::Duration kCoordinatorStartTimeout = absl::Seconds(60);
 // For things that normally take an instant, whatever the grace period is.
 constexpr absl::Duration kMoment = absl::Seconds(1);
+constexpr absl::Duration kTick = absl::Milliseconds(200);
+// For the survivors of a failure to get their error and end by themselves.
+constexpr absl::Duration kSurvivorsTime = absl::Seconds(2);
+// For the coordinator to name a silent rank, before the launcher kills it.
+constexpr absl::Duration kDiagnosisTime = absl::Seconds(5);
+// For the coordinator to write its report after a SIGTERM.
+constexpr absl::Duration kReportTime = absl::Seconds(5);
 
-// Set for each rank unless the user has set them.
-constexpr auto kRankDefaults =
-    std::to_array<std::pair<const char*, const char*>>({
-        // Python would hold back output, now that it goes to a pipe.
-        {"PYTHONUNBUFFERED", "1"},
-        // UCX would claim SIGHUP and the signals of a crash as it loads.
-        {"UCX_DEBUG_SIGNO", "0"},
-        {"UCX_HANDLE_ERRORS", "none"},
-    });
-
-// Uses the exit codes that a shell would.
-Verdict CannotStart(const absl::Status& status) {
-  return {absl::IsNotFound(status) ? 127 : 126, std::string(status.message())};
+Verdict Failure(const absl::Status& status, int exit_code = kExitFailure) {
+  return {exit_code, std::string(status.message())};
 }
 
-class Job {
+class Job : private CoordinatorKeeper::Listener {
  public:
-  Job(const RunOptions& options, int signals)
-      : options_(options), signals_(signals) {}
+  Job(const RunOptions& options, const FailureReport& report, int signals,
+      int failure_fd, OutputRelay& relay)
+      : options_(options),
+        report_(report),
+        signals_(signals),
+        relay_(relay),
+        facts_{.failure_fd = failure_fd} {}
 
   int Run();
 
  private:
-  struct Member {
-    std::string name;
-    Process process;
-    std::string told;              // On its failure descriptor, so far.
-    std::optional<size_t> ending;  // Its place in `endings_`.
-  };
-
   // These return a verdict if the job cannot go on.
-  std::optional<Verdict> StartCoordinator();
-  std::optional<Verdict> StartRanks();
-  Command RankCommand(int rank, const Share& share, size_t tag_width) const;
-  void Adopt(std::string name, const std::string& tag, Process process);
+  std::optional<Verdict> Start();
+  std::optional<Verdict> AwaitSlots(const std::string& script);
+  std::optional<Verdict> StartRank(int slot, int incarnation, int wanted);
+  // Follows the policy until the job is over or a rank has saved its work.
+  std::optional<Verdict> Steer(ElasticPolicy& policy);
+  std::optional<Verdict> Perform(const ElasticPolicy::Action& action,
+                                 int wanted);
 
   // Waits for the ranks to finish, one process to fail, or a stop signal.
   Verdict Watch();
   // Ends every process, politely at first.
-  void Stop(bool succeeded);
+  void Stop(const Verdict& verdict);
 
-  // Handles signals until `done` or `timeout`, and returns `done`. It is asked
-  // after every signal, and whenever `fd` is readable.
+  // Looks after the processes until `done` or `timeout`, and returns `done`.
   bool Await(absl::FunctionRef<bool()> done,
-             absl::Duration timeout = absl::InfiniteDuration(), int fd = -1);
+             absl::Duration timeout = absl::InfiniteDuration());
+  void Poll(absl::Duration timeout);
   void HandleSignal(int number);
   void Reap();
-  // Reads what the members have written to their failure descriptors.
-  void Listen(Member& member);
-  void Listen();
-  bool RanksEnded() const;
+
+  void OnGroup(int size) override;
+  void OnEvict(int slot, int incarnation, const std::string& why) override;
+  void OnCoordinatorLost() override;
 
   const RunOptions& options_;
+  const FailureReport& report_;
   const int signals_;
-  // Reserves a low number for the ranks' failure descriptor: a POSIX shell can
-  // redirect only to one digit.
-  const UniqueFd failure_slot_{open("/dev/null", O_RDONLY | O_CLOEXEC)};
+  OutputRelay& relay_;
 
-  pid_t coordinator_ = 0;
-  std::string address_;
-  std::map<pid_t, Member> members_;
-  std::vector<OutputRelay::Source> outputs_;  // Until the relay takes them.
-  std::vector<Ending> endings_;
+  JobFacts facts_;
+  std::vector<Core> cores_;
+  std::optional<double> quota_;
+  // The ranks that the cores are divided among, if that never has to change.
+  std::optional<int> lasting_division_;
+
+  CoordinatorKeeper coordinator_{relay_, *this};
+  Ranks ranks_{relay_};
+  std::optional<Discovery> discovery_;
+  std::optional<ElasticPolicy> policy_;  // Until the job begins to end.
+  bool grouped_ = false;
+  bool lost_ranks_ = false;
+
+  // Counts only time in which the job was meant to run and this process did.
+  absl::Time now_;
+  absl::Time last_poll_ = absl::Now();
+  bool suspended_ = false;
 
   int stop_signal_ = 0;  // The first that the user sent.
   absl::Time stop_signal_time_;
-  bool impatient_ = false;      // A second Ctrl-C cuts the grace period short.
-  bool saves_on_stop_ = false;  // Whether any rank has said so.
+  bool impatient_ = false;  // A second Ctrl-C cuts the grace period short.
 };
 
 int Job::Run() {
-  UniqueFd event(eventfd(0, EFD_CLOEXEC));
-  if (!event.valid() || !failure_slot_.valid()) {
-    std::perror("halay: cannot start the job");
-    return kExitFailure;
-  }
-  std::optional<Verdict> verdict = StartCoordinator();
-  if (!verdict && stop_signal_ == 0) verdict = StartRanks();
-  OutputRelay relay(std::move(outputs_), std::move(event));
-  if (!verdict) verdict = Watch();
+  std::optional<Verdict> early = Start();
+  if (!early && policy_) early = Steer(*policy_);
+  policy_.reset();
+  discovery_.reset();
+  Verdict verdict = early ? *std::move(early) : Watch();
 
   // Whatever ends from here on ends because it is told to, and is not blamed.
-  const bool interrupted = verdict->exit_code == 0 && stop_signal_ != 0;
-  Stop(verdict->exit_code == 0 && !interrupted);
-  if (interrupted) verdict = Interrupted(stop_signal_, endings_);
+  const bool interrupted = verdict.exit_code == 0 && stop_signal_ != 0;
+  Stop(verdict);
+  if (interrupted) verdict = Interrupted(stop_signal_, ranks_.endings());
+  if (verdict.ranks_can_save) AddLastWords(ranks_.endings(), verdict);
+
+  const bool failed = verdict.exit_code != 0 &&
+                      verdict.exit_code != kExitBadInput && !verdict.requested;
+  if ((failed || lost_ranks_) && report_.Written()) {
+    relay_.Say("the ranks' last operations are in " + report_.path());
+  } else {
+    report_.Discard();
+  }
 
   // A slow reader gets all the output, unless the user has asked to stop.
-  relay.Finish(verdict->message);
-  Await([&] { return relay.finished() || stop_signal_ != 0; });
-  if (!Await([&] { return relay.finished(); },
+  relay_.Finish(verdict.message);
+  Await([&] { return relay_.finished() || stop_signal_ != 0; });
+  if (!Await([&] { return relay_.finished(); },
              options_.grace_period + kMoment)) {
-    _exit(verdict->exit_code != 0 ? verdict->exit_code : 128 + stop_signal_);
+    _exit(verdict.exit_code != 0 ? verdict.exit_code : 128 + stop_signal_);
   }
-  return verdict->exit_code;
+  return verdict.exit_code;
 }
 
-std::optional<Verdict> Job::StartCoordinator() {
-  Command command = {.arguments = {PreferSibling("halay-coordinator"), "--size",
-                                   absl::StrCat(options_.ranks)}};
-  if (options_.fusion_threshold) {
-    command.arguments.insert(
-        command.arguments.end(),
-        {"--fusion_threshold", *options_.fusion_threshold});
-  }
-  absl::StatusOr<Process> process = Spawn(command);
-  if (!process.ok()) return CannotStart(process.status());
-  coordinator_ = process->pid;
-  const int out = process->out.get();
-  Adopt("the coordinator", "[coordinator] ", *std::move(process));
+std::optional<Verdict> Job::Start() {
+  absl::StatusOr<std::optional<std::string>> token = DrawToken();
+  if (!token.ok()) return Failure(token.status());
+  facts_.token = *std::move(token);
+  absl::StatusOr<std::vector<Core>> cores = AllowedCores();
+  if (!cores.ok()) return Failure(cores.status());
+  cores_ = *std::move(cores);
+  quota_ = CpuQuota();
 
-  // Byte by byte, to leave later lines to the relay.
-  std::string line;
-  ssize_t got = -1;
-  const auto answered = [&] {
-    char byte = 0;
-    while ((got = read(out, &byte, 1)) > 0 && byte != '\n') line += byte;
-    return got >= 0 || stop_signal_ != 0 || !endings_.empty();
-  };
-  Await(answered, kCoordinatorStartTimeout, out);
-  if (got > 0 && line.starts_with(kListening)) {
-    address_ = line.substr(kListening.size());
-    return std::nullopt;
-  }
-  if (got == 0) {  // It has closed its output, so it is about to end.
-    Await([&] { return !endings_.empty() || stop_signal_ != 0; },
-          kCoordinatorStartTimeout);
+  if (options_.discovery_script) {
+    if (auto verdict = AwaitSlots(*options_.discovery_script)) return verdict;
   }
   if (stop_signal_ != 0) return std::nullopt;
-  if (const Ending* culprit = FindCulprit(endings_)) return Blame(*culprit);
-  return Verdict{
-      kExitFailure,
-      absl::StrCat(command.arguments.front(), " did not say where it listens",
-                   line.empty() ? "" : "; it printed: ", line)};
-}
+  const Sizes sizes =
+      ChooseSizes(options_, discovery_ ? discovery_->slots() : std::nullopt);
+  facts_.size = sizes.nominal;
+  if (!discovery_ || sizes.first == sizes.max) lasting_division_ = sizes.first;
 
-std::optional<Verdict> Job::StartRanks() {
-  const absl::StatusOr<std::vector<Core>> cores = AllowedCores();
-  if (!cores.ok())
-    return Verdict{kExitFailure, std::string(cores.status().message())};
-  const std::vector<Share> shares =
-      DivideCores(*cores, CpuQuota(), options_.ranks);
-  for (int rank = 0; rank < options_.ranks; ++rank) {
-    const std::string tag = absl::StrCat("[", rank, "] ");
-    absl::StatusOr<Process> process =
-        Spawn(RankCommand(rank, shares[rank], tag.size()));
-    if (!process.ok()) return CannotStart(process.status());
-    Adopt(absl::StrCat("rank ", rank), tag, *std::move(process));
+  coordinator_.Start(
+      {.command = CoordinatorCommand(options_, facts_.token, report_.path()),
+       .size = sizes.first,
+       .min_size = options_.elastic() ? std::optional(sizes.min) : std::nullopt,
+       .patience = absl::Seconds(options_.heartbeat_seconds)},
+      now_);
+  Await([&] {
+    return !coordinator_.address().empty() || coordinator_.failure() ||
+           stop_signal_ != 0;
+  });
+  if (stop_signal_ != 0) return std::nullopt;
+  if (coordinator_.failure()) return coordinator_.failure();
+  facts_.coordinator = coordinator_.address();
+
+  for (int slot = 0; slot < sizes.first; ++slot) {
+    if (auto verdict = StartRank(slot, 0, sizes.first)) return verdict;
+  }
+  if (options_.elastic()) {
+    policy_.emplace(
+        ElasticPolicy::Limits{sizes.min, sizes.max, options_.max_restarts,
+                              options_.elastic_timeout},
+        sizes.first);
   }
   return std::nullopt;
 }
 
-Command Job::RankCommand(int rank, const Share& share, size_t tag_width) const {
-  Command command = {
-      .arguments = options_.command,
-      .environment = {{kRankVariable, absl::StrCat(rank)},
-                      {kSizeVariable, absl::StrCat(options_.ranks)},
-                      {kLocalRankVariable, absl::StrCat(rank)},
-                      {kLocalSizeVariable, absl::StrCat(options_.ranks)},
-                      {kCoordinatorVariable, address_},
-                      {kThreadsVariable, absl::StrCat(share.threads)},
-                      {kFailureFdVariable, absl::StrCat(failure_slot_.get())},
-                      {kTerminalColumnsVariable, std::nullopt}},
-      .inherits_stdin = rank == 0 && isatty(STDIN_FILENO) == 0,
-      .failure_fd = failure_slot_.get()};
-  command.arguments.front() = PreferSibling(command.arguments.front());
-  if (options_.timeline) {
-    command.environment[kTimelineVariable] = *options_.timeline;
+std::optional<Verdict> Job::AwaitSlots(const std::string& script) {
+  Discovery& discovery =
+      discovery_.emplace(script, options_.slots_per_host, relay_);
+  discovery.Tick(now_);
+  Await([&] {
+    return discovery.slots() || !discovery.status().ok() || stop_signal_ != 0;
+  });
+  if (stop_signal_ != 0) return std::nullopt;
+  if (!discovery.status().ok()) {
+    return Failure(discovery.status(), kExitBadInput);
   }
-  if (options_.bind) command.cpus = share.cpus;
-  if (const std::optional<int> columns = TerminalColumns()) {
-    command.environment[kTerminalColumnsVariable] =
-        absl::StrCat(std::max(1, *columns - static_cast<int>(tag_width)));
+  const int needed = ChooseSizes(options_, discovery.slots()).min;
+  const auto slots = [&] { return discovery.slots().value_or(0); };
+  if (slots() >= needed) return std::nullopt;
+  relay_.Say(absl::StrCat("waiting for slots: the job needs ", needed,
+                          ", and this host has ", slots()));
+  if (Await([&] { return slots() >= needed || stop_signal_ != 0; },
+            options_.elastic_timeout)) {
+    return std::nullopt;
   }
-  const auto set_default = [&](const char* name, const std::string& value) {
-    if (std::getenv(name) == nullptr) command.environment[name] = value;
-  };
-  set_default("OMP_NUM_THREADS", absl::StrCat(share.threads));
-  for (const auto& [name, value] : kRankDefaults) set_default(name, value);
-  return command;
+  return TooFewRanks(slots(), needed, options_.elastic_timeout);
 }
 
-void Job::Adopt(std::string name, const std::string& tag, Process process) {
-  outputs_.push_back({std::move(process.out), {tag, STDOUT_FILENO}});
-  outputs_.push_back({std::move(process.err), {tag, STDERR_FILENO}});
-  const pid_t pid = process.pid;
-  members_[pid] = {std::move(name), std::move(process)};
+std::optional<Verdict> Job::StartRank(int slot, int incarnation, int wanted) {
+  Share share =
+      DivideCores(cores_, quota_, lasting_division_.value_or(wanted))[slot];
+  // Ranks that come later would find every core taken.
+  if (!lasting_division_) share.cpus.clear();
+  const absl::Status status =
+      ranks_.Start(slot, incarnation,
+                   RankCommand(options_, facts_, slot, incarnation, share));
+  if (!status.ok()) return CannotStart(status);
+  coordinator_.RankStarted(slot);
+  return std::nullopt;
+}
+
+std::optional<Verdict> Job::Steer(ElasticPolicy& policy) {
+  while (stop_signal_ == 0 &&
+         std::ranges::none_of(ranks_.endings(), &Ending::saved)) {
+    ranks_.ForgetEndings();  // The policy has them.
+    if (coordinator_.failure()) return coordinator_.failure();
+    if (discovery_) policy.SetSlots(discovery_->slots().value_or(0));
+    if (!suspended_) {
+      for (const ElasticPolicy::Action& action : policy.Decide(now_)) {
+        if (auto verdict = Perform(action, policy.wanted())) return verdict;
+      }
+    }
+    if (policy.verdict()) return policy.verdict();
+    Poll(kTick);
+    lost_ranks_ = policy.lost_ranks();
+  }
+  return std::nullopt;
+}
+
+std::optional<Verdict> Job::Perform(const ElasticPolicy::Action& action,
+                                    int wanted) {
+  if (!action.line.empty()) relay_.Say(action.line);
+  std::optional<Verdict> verdict;
+  switch (action.kind) {
+    case ElasticPolicy::Action::Kind::kStart:
+      verdict = StartRank(action.slot, action.incarnation, wanted);
+      if (verdict) verdict->ranks_can_save = true;
+      break;
+    case ElasticPolicy::Action::Kind::kRetire:
+      coordinator_.Retire(action.slot, action.incarnation);
+      break;
+    case ElasticPolicy::Action::Kind::kClear:
+      ranks_.Clear(action.slot);
+      break;
+  }
+  return verdict;
 }
 
 Verdict Job::Watch() {
-  const auto over = [&] { return RanksEnded() || stop_signal_ != 0; };
-  Await([&] { return over() || FindCulprit(endings_) != nullptr; });
-  if (FindCulprit(endings_) == nullptr) return {};
+  const auto over = [&] { return ranks_.AllEnded() || stop_signal_ != 0; };
+  std::optional<Ending> culprit;
+  const auto find_culprit = [&] {
+    culprit = FindCulprit(ranks_.endings());
+    return culprit || coordinator_.failure();
+  };
+  Await([&] { return find_culprit() || over(); });
+  const absl::Time noticed = absl::Now();
   // A failing rank leaves the job before it exits, so its peers may end first.
   // Stopping it now would lose its exit code, and perhaps its last words.
-  Await([&] { return over() || !FindCulprit(endings_)->blames_peer(); },
-        options_.grace_period);
-  if (!FindCulprit(endings_)->saved()) return Blame(*FindCulprit(endings_));
-  // SIGTERM came to a rank, not to the launcher. The others are leaving too.
-  Await(over, options_.grace_period);
-  return Interrupted(SIGTERM, endings_);
+  const auto unexplained = [&] { return !culprit || culprit->blames_peer(); };
+  Await(
+      [&] {
+        return !find_culprit() || !unexplained() || coordinator_.failure() ||
+               over() || ranks_.AllEndedOrStopped();
+      },
+      options_.grace_period);
+  if (!culprit || (unexplained() && coordinator_.failure())) {
+    return coordinator_.failure().value_or(Verdict{});
+  }
+  if (culprit->saved()) {
+    // SIGTERM came to a rank, not to the launcher. The others are leaving too.
+    Await(over, options_.grace_period);
+    return Interrupted(SIGTERM, ranks_.endings());
+  }
+  if (grouped_) Await(over, noticed + kSurvivorsTime - absl::Now());
+  Verdict verdict = Blame(*culprit);
+  if (culprit->frozen) AddPeersCause(ranks_.endings(), verdict);
+  return verdict;
 }
 
-void Job::Stop(bool succeeded) {
+void Job::Stop(const Verdict& verdict) {
   const auto ranks_gone = [&] {
-    return impatient_ || DescendantGroups(coordinator_).empty();
+    return impatient_ || DescendantGroups({coordinator_.pid()}).empty();
   };
   // A rank's helper, such as tee, may still be writing.
-  if (succeeded) Await(ranks_gone, kMoment);
+  if (verdict.exit_code == 0 && stop_signal_ == 0) Await(ranks_gone, kMoment);
   // The coordinator goes last: ranks may need it to save their work.
-  SignalDescendants(stop_signal_ != 0 ? stop_signal_ : SIGTERM, coordinator_);
-  SignalDescendants(SIGCONT);
+  SignalDescendants(stop_signal_ != 0 ? stop_signal_ : SIGTERM,
+                    {coordinator_.pid()});
+  HandleSignal(SIGCONT);
   Await(ranks_gone, options_.grace_period);
-  Listen();
-  if (stop_signal_ == SIGTERM && saves_on_stop_) {
+  ranks_.Listen();
+  if ((stop_signal_ == SIGTERM || verdict.ranks_can_save) &&
+      ranks_.saves_on_stop()) {
     Await(ranks_gone, options_.saving_period - options_.grace_period);
-    Listen();  // A wrapper script may have ended before its program spoke.
+    ranks_.Listen();  // A wrapper script may have ended before its program.
   }
-  SignalDescendants(SIGKILL, coordinator_);
+  coordinator_.Release();
+  SignalDescendants(SIGKILL, {coordinator_.pid()});
   SignalDescendants(SIGTERM);
-  Await([&] { return DescendantGroups().empty(); }, kMoment);
+  Await([&] { return DescendantGroups().empty(); },
+        impatient_ ? kMoment : kReportTime);
   KillDescendants();
 }
 
-bool Job::Await(absl::FunctionRef<bool()> done, absl::Duration timeout,
-                int fd) {
+bool Job::Await(absl::FunctionRef<bool()> done, absl::Duration timeout) {
   const absl::Time deadline = absl::Now() + timeout;
   while (!done()) {
-    const absl::Duration left =
-        std::min(deadline - absl::Now(), absl::Hours(1));
+    const absl::Duration left = deadline - absl::Now();
     if (left <= absl::ZeroDuration()) return false;
-    const timespec wait = absl::ToTimespec(left);
-    std::array<pollfd, 2> polled = {{{signals_, POLLIN}, {fd, POLLIN}}};
-    ppoll(polled.data(), polled.size(), &wait, nullptr);
-    signalfd_siginfo info = {};
-    while (read(signals_, &info, sizeof(info)) > 0)
-      HandleSignal(static_cast<int>(info.ssi_signo));
+    Poll(std::min(left, kTick));
   }
   return true;
+}
+
+void Job::Poll(absl::Duration timeout) {
+  std::vector<pollfd> polled = {{.fd = signals_, .events = POLLIN}};
+  const auto add = [&](const std::vector<pollfd>& more) {
+    if (!suspended_) polled.insert(polled.end(), more.begin(), more.end());
+  };
+  add(coordinator_.awaited());
+  if (discovery_) add(discovery_->awaited());
+  const timespec wait = absl::ToTimespec(timeout);
+  ppoll(polled.data(), polled.size(), &wait, nullptr);
+
+  // A longer gap means that this process was stopped, as by a batch system.
+  const absl::Time before = std::exchange(last_poll_, absl::Now());
+  if (!suspended_) {
+    now_ += std::clamp(last_poll_ - before, absl::ZeroDuration(), kMoment);
+  }
+  signalfd_siginfo info = {};
+  while (read(signals_, &info, sizeof(info)) > 0) {
+    HandleSignal(static_cast<int>(info.ssi_signo));
+  }
+  if (suspended_) return;
+  coordinator_.Tick(now_);
+  if (discovery_) discovery_->Tick(now_);
+  ranks_.KillFrozen(now_,
+                    absl::Seconds(options_.heartbeat_seconds) + kDiagnosisTime);
 }
 
 void Job::HandleSignal(int number) {
   if (number == GuardDiedSignal()) {
     KillDescendants();
+    report_.Discard();
     _exit(128 + SIGKILL);
   }
   switch (number) {
@@ -290,14 +367,14 @@ void Job::HandleSignal(int number) {
       Reap();
       break;
     case SIGTSTP:
-      SignalDescendants(SIGSTOP);
-      break;
     case SIGCONT:
-      SignalDescendants(SIGCONT);
+      suspended_ = number == SIGTSTP;
+      SignalDescendants(suspended_ ? SIGSTOP : SIGCONT);
       break;
     case SIGUSR1:
     case SIGUSR2:
-      SignalDescendants(number, coordinator_);
+      SignalDescendants(
+          number, {coordinator_.pid(), discovery_ ? discovery_->pid() : 0});
       break;
     default:
       if (stop_signal_ == 0) {
@@ -311,43 +388,49 @@ void Job::HandleSignal(int number) {
 }
 
 void Job::Reap() {
+  // What the coordinator has said by now came before these endings.
+  if (!suspended_) coordinator_.Tick(now_);
   int status = 0;
-  for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-    const auto found = members_.find(pid);
-    if (found == members_.end() || found->second.ending)
-      continue;  // An orphan.
-    Member& member = found->second;
-    member.ending = endings_.size();
-    endings_.push_back({member.name, status});
-    Listen(member);
+  pid_t pid = 0;
+  while ((pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0) {
+    coordinator_.Observe(pid, status, now_);
+    if (discovery_) discovery_->Observe(pid, status, now_);
+    const auto gone = ranks_.Observe(pid, status, now_);
+    if (!gone) continue;
+    coordinator_.RankEnded(gone->slot, gone->incarnation, gone->ending);
+    if (policy_ && stop_signal_ == 0 && !gone->ending.saved()) {
+      policy_->Ended(gone->slot, gone->ending, now_);
+    }
   }
 }
 
-void Job::Listen(Member& member) {
-  std::string news(2 * kMaxCauseBytes, '\0');
-  news.resize(std::max<ssize_t>(
-      0, read(member.process.failure.get(), news.data(), news.size())));
-  member.told += news;
-  saves_on_stop_ |= absl::StrReplaceAll({{kSavesOnStop, ""}}, &member.told) > 0;
-  if (member.ending) {
-    endings_[*member.ending].cause = member.told.substr(0, kMaxCauseBytes);
-  }
+void Job::OnGroup(int size) {
+  grouped_ = true;
+  if (policy_) policy_->Grouped(size);
 }
 
-void Job::Listen() {
-  for (auto& [pid, member] : members_) Listen(member);
+void Job::OnEvict(int slot, int incarnation, const std::string& why) {
+  if (options_.elastic()) ranks_.Evict(slot, incarnation, why);
 }
 
-bool Job::RanksEnded() const {
-  return std::ranges::none_of(members_, [&](const auto& entry) {
-    return !entry.second.ending && entry.first != coordinator_;
-  });
+void Job::OnCoordinatorLost() {
+  if (policy_) policy_->CoordinatorLost();
 }
 
 }  // namespace
 
-int RunJob(const RunOptions& options, int signals) {
-  return Job(options, signals).Run();
+int RunJob(const RunOptions& options, const FailureReport& report,
+           int signals) {
+  // Reserves a low number for the ranks' failure descriptor: a POSIX shell can
+  // redirect only to one digit.
+  const UniqueFd failure_slot(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  UniqueFd event(eventfd(0, EFD_CLOEXEC));
+  if (!event.valid() || !failure_slot.valid()) {
+    std::perror("halay: cannot start the job");
+    return kExitFailure;
+  }
+  OutputRelay relay(std::move(event));
+  return Job(options, report, signals, failure_slot.get(), relay).Run();
 }
 
 }  // namespace halay::launcher

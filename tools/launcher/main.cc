@@ -9,9 +9,12 @@
 #include <vector>
 
 #include "runtime/launch_contract.h"
+#include "tools/launcher/failure_report.h"
 #include "tools/launcher/guard.h"
 #include "tools/launcher/job.h"
+#include "tools/launcher/process.h"
 #include "tools/launcher/run_options.h"
+#include "tools/launcher/verdict.h"
 
 namespace halay::launcher {
 namespace {
@@ -27,7 +30,24 @@ int Run(std::span<const std::string> words) {
     std::cout << kRunUsage;
     return 0;
   }
-  return RunGuarded([&](int signals) { return RunJob(*options, signals); });
+  const absl::StatusOr<FailureReport> report =
+      FailureReport::Name(options->failure_report);
+  if (!report.ok()) {
+    std::cerr << "halay: " << report.status().message() << '\n';
+    return kExitFailure;
+  }
+  return RunGuarded(
+      [&](int signals) { return RunJob(*options, *report, signals); },
+      [&] { report->Discard(); });
+}
+
+// A program of its own, so that the launcher need not link gRPC.
+int Status(std::span<const std::string> words) {
+  std::vector<std::string> arguments = {PreferSibling("halay-status")};
+  arguments.insert(arguments.end(), words.begin(), words.end());
+  const Verdict verdict = CannotStart(Become(arguments));
+  std::cerr << "halay: " << verdict.message << '\n';
+  return verdict.exit_code;
 }
 
 struct Subcommand {
@@ -38,6 +58,7 @@ struct Subcommand {
 
 constexpr std::array kSubcommands = {
     Subcommand{"run", "Start a program on N ranks", Run},
+    Subcommand{"status", "Show what the ranks of a live job are doing", Status},
 };
 
 void PrintUsage(std::ostream& out) {

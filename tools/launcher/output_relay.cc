@@ -12,39 +12,66 @@
 
 namespace halay::launcher {
 
-OutputRelay::OutputRelay(std::vector<Source> sources, UniqueFd event)
-    : sources_(std::move(sources)),
-      finish_(std::move(event)),
-      thread_([this] { Run(); }) {}
+OutputRelay::OutputRelay(UniqueFd event)
+    : asked_(std::move(event)), thread_([this] { Run(); }) {}
 
-void OutputRelay::Finish(std::string message) {
-  last_message_.set_value(std::move(message));
-  eventfd_write(finish_.get(), 1);
+void OutputRelay::Ask(Request request) {
+  const absl::MutexLock lock(mutex_);
+  requests_.push_back(std::move(request));
+  eventfd_write(asked_.get(), 1);
 }
 
 void OutputRelay::Run() {
-  std::vector<pollfd> polled(sources_.size() + 1,
-                             {.fd = finish_.get(), .events = POLLIN});
-  while (polled.back().revents == 0) {
-    for (size_t i = 0; i < sources_.size(); ++i)
-      polled[i].fd = sources_[i].pipe.get();
-    if (poll(polled.data(), polled.size(), -1) < 0) continue;
-    for (size_t i = 0; i < sources_.size(); ++i) {
-      if (polled[i].revents != 0) Copy(sources_[i]);
+  std::vector<pollfd> polled;
+  do {
+    sources_.remove_if([](const Source& old) { return !old.pipe.valid(); });
+    polled.clear();
+    for (const Source& source : sources_) {
+      polled.push_back({.fd = source.pipe.get(), .events = POLLIN});
     }
+    polled.push_back({.fd = asked_.get(), .events = POLLIN});
+    poll(polled.data(), polled.size(), -1);
+    auto next = polled.begin();
+    for (Source& source : sources_) {
+      if ((next++)->revents != 0) Copy(source);
+    }
+  } while (polled.back().revents == 0 || Serve());
+  finished_ = true;
+  kill(getpid(), SIGCHLD);
+}
+
+bool OutputRelay::Serve() {
+  eventfd_t count = 0;
+  eventfd_read(asked_.get(), &count);
+  std::vector<Request> requests;
+  {
+    const absl::MutexLock lock(mutex_);
+    requests.swap(requests_);
   }
-  // A process outside the job may hold a pipe open, and even keep writing.
+  for (Request& request : requests) {
+    if (Source* source = std::get_if<Source>(&request)) {
+      sources_.push_back(std::move(*source));
+      continue;
+    }
+    CatchUp();
+    if (const Last* last = std::get_if<Last>(&request)) {
+      for (Source& source : sources_) Close(source);
+      if (!last->message.empty()) console_.Say(last->message);
+      return false;
+    }
+    console_.Say(std::get<std::string>(request));
+  }
+  return true;
+}
+
+// A process outside the job may hold a pipe open, and even keep writing.
+void OutputRelay::CatchUp() {
   for (Source& source : sources_) {
     int left = 0;
     ioctl(source.pipe.get(), FIONREAD, &left);
     while (left > 0 && source.pipe.valid())
       left -= static_cast<int>(Copy(source));
-    Close(source);
   }
-  const std::string message = last_message_.get_future().get();
-  if (!message.empty()) console_.Say(message);
-  finished_ = true;
-  kill(getpid(), SIGCHLD);
 }
 
 size_t OutputRelay::Copy(Source& source) {

@@ -89,6 +89,8 @@ bool Redirect(const Command& command, const Pipes& pipes) {
           dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0) &&
          dup2(pipes.out.writer.get(), STDOUT_FILENO) >= 0 &&
          dup2(pipes.err.writer.get(), STDERR_FILENO) >= 0 &&
+         (command.inherited_fd < 0 ||
+          fcntl(command.inherited_fd, F_SETFD, 0) == 0) &&
          (command.failure_fd < 0 ||
           dup2(pipes.failure.writer.get(), command.failure_fd) >= 0);
 }
@@ -161,6 +163,13 @@ absl::StatusOr<Process> Spawn(const Command& command) {
                  .err = std::move(pipes.err.reader),
                  .failure = std::move(pipes.failure.reader),
                  .lifeline = std::move(pipes.lifeline.writer)};
+}
+
+absl::Status Become(const std::vector<std::string>& arguments) {
+  const std::string context = "cannot start " + arguments.front();
+  const std::vector<char*> pointers = Pointers(arguments);
+  execvp(arguments.front().c_str(), pointers.data());
+  return absl::ErrnoToStatus(errno, context);
 }
 
 std::string PreferSibling(const std::string& program) {

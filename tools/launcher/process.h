@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tools/launcher/unique_fd.h"
 
@@ -22,6 +23,7 @@ struct Command {
   std::vector<int> cpus;        // Empty keeps this process's affinity.
   bool inherits_stdin = false;  // Otherwise it reads /dev/null.
   int failure_fd = -1;          // Its number for Process::failure, if any.
+  int inherited_fd = -1;        // One of this process, under the same number.
 };
 
 // A child that leads a process group of its own.
@@ -37,6 +39,9 @@ struct Process {
 
 // Returns once the program runs. The error is NotFound if it does not exist.
 absl::StatusOr<Process> Spawn(const Command& command);
+
+// Replaces this process with a program. Returns only to fail, as Spawn does.
+absl::Status Become(const std::vector<std::string>& arguments);
 
 // One of Halay's own programs is taken from beside this executable, so that
 // versions match. Any other name is returned as it is.

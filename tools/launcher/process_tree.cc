@@ -51,7 +51,7 @@ std::map<pid_t, std::vector<Child>> ChildrenByParent() {
 
 }  // namespace
 
-std::set<pid_t> DescendantGroups(pid_t spared) {
+std::set<pid_t> DescendantGroups(const std::set<pid_t>& spared) {
   auto children = ChildrenByParent();
   std::set<pid_t> groups;
   std::vector<pid_t> parents = {getpid()};
@@ -63,14 +63,15 @@ std::set<pid_t> DescendantGroups(pid_t spared) {
       if (child.group == getpgrp()) continue;
       parents.push_back(child.pid);
       // kill() gives 0 and -1 far wider meanings.
-      if (child.group > 1 && child.group != spared) groups.insert(child.group);
+      if (child.group > 1 && !spared.contains(child.group))
+        groups.insert(child.group);
     }
   }
   return groups;
 }
 
 // By group, because that also reaches a child forked since the scan.
-void SignalDescendants(int signal, pid_t spared) {
+void SignalDescendants(int signal, const std::set<pid_t>& spared) {
   for (const pid_t group : DescendantGroups(spared)) kill(-group, signal);
 }
 

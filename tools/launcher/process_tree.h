@@ -14,9 +14,9 @@
 namespace halay::launcher {
 
 // The process groups that hold a descendant of this process, but for `spared`.
-std::set<pid_t> DescendantGroups(pid_t spared = 0);
+std::set<pid_t> DescendantGroups(const std::set<pid_t>& spared = {});
 
-void SignalDescendants(int signal, pid_t spared = 0);
+void SignalDescendants(int signal, const std::set<pid_t>& spared = {});
 
 // Kills and reaps them all, discarding their exit statuses. Gives up after a
 // while on any that the kernel will not let die.

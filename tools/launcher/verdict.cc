@@ -1,6 +1,5 @@
 #include "tools/launcher/verdict.h"
 
-#include <sys/utsname.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -13,6 +12,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "runtime/launch_contract.h"
+#include "tools/launcher/this_host.h"
 
 namespace halay::launcher {
 namespace {
@@ -39,12 +39,6 @@ std::string DescribeSignal(int signal) {
   return absl::StrCat("signal ", signal, " (", description, ")");
 }
 
-std::string Host() {
-  utsname names = {};
-  uname(&names);
-  return names.nodename;
-}
-
 // A program that does not know kExitPeerFailed exits with an error when its
 // peer is killed, and both may be noticed at once. The reverse is rare.
 int Suspicion(const Ending& ending) {
@@ -56,6 +50,18 @@ int Suspicion(const Ending& ending) {
 
 }  // namespace
 
+int Ending::code() const {
+  // The coordinator would take 0 for the end of the whole job.
+  if (status == 0 && !fate.empty()) return kExitFailure;
+  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+bool Ending::killed() const {
+  // A wrapper script passes its program's signal on as an exit code.
+  return WIFSIGNALED(status) || !fate.empty() ||
+         (code() > 128 && code() <= 128 + SIGSYS && !saved());
+}
+
 bool Ending::blames_peer() const {
   return WIFEXITED(status) && WEXITSTATUS(status) == kExitPeerFailed;
 }
@@ -65,34 +71,69 @@ bool Ending::saved() const {
          !cause.empty();
 }
 
-const Ending* FindCulprit(std::span<const Ending> endings) {
-  const Ending* culprit = nullptr;
-  for (const Ending& ending : endings) {
-    if (Suspicion(ending) > (culprit ? Suspicion(*culprit) : 0))
-      culprit = &ending;
+std::string Fate(const Ending& ending) {
+  std::string fate = ending.fate;
+  if (fate.empty()) {
+    fate = WIFSIGNALED(ending.status)
+               ? "was killed by " + DescribeSignal(WTERMSIG(ending.status))
+               : absl::StrCat("exited with code ", ending.code());
   }
-  return culprit;
+  const std::string_view cause = absl::StripAsciiWhitespace(ending.cause);
+  return cause.empty() ? fate : absl::StrCat(fate, ": ", cause);
+}
+
+std::string Describe(const Ending& ending) {
+  return absl::StrCat(ending.name, " on ", HostName(), " ", Fate(ending));
+}
+
+std::optional<Ending> FindCulprit(std::span<const Ending> endings) {
+  const auto culprit = std::ranges::max_element(endings, {}, Suspicion);
+  if (culprit == endings.end() || !culprit->failed()) return std::nullopt;
+  return *culprit;
 }
 
 Verdict Blame(const Ending& culprit) {
-  const int signal = WIFSIGNALED(culprit.status) ? WTERMSIG(culprit.status) : 0;
-  const int code = signal != 0 ? 128 + signal : WEXITSTATUS(culprit.status);
-  std::string message =
-      absl::StrCat(culprit.name, " on ", Host(),
-                   signal != 0 ? " was killed by " + DescribeSignal(signal)
-                               : absl::StrCat(" exited with code ", code));
-  if (const auto cause = absl::StripAsciiWhitespace(culprit.cause);
-      !cause.empty()) {
-    absl::StrAppend(&message, ": ", cause);
-  } else if (code == 128 + SIGKILL) {  // Also as a shell script reports it.
-    absl::StrAppend(
-        &message,
-        ": the usual cause is the kernel's out-of-memory killer "
-        "(dmesg would show it); try fewer ranks or a smaller batch");
-  } else if (code == 128 + SIGPIPE) {
-    absl::StrAppend(&message, ": whatever read its output has closed it");
+  Verdict verdict = {culprit.code(), Describe(culprit)};
+  if (!culprit.fate.empty() ||
+      !absl::StripAsciiWhitespace(culprit.cause).empty()) {
+    return verdict;
   }
-  return {code, std::move(message)};
+  if (verdict.exit_code == 128 + SIGKILL) {
+    verdict.message +=
+        ": the usual cause is the kernel's out-of-memory killer "
+        "(dmesg would show it); try fewer ranks or a smaller batch";
+  } else if (verdict.exit_code == 128 + SIGPIPE) {
+    verdict.message += ": whatever read its output has closed it";
+  }
+  return verdict;
+}
+
+Verdict CannotStart(const absl::Status& status) {
+  return {absl::IsNotFound(status) ? 127 : 126, std::string(status.message())};
+}
+
+Verdict TooFewRanks(int ranks, int min_ranks, absl::Duration waited) {
+  return {.exit_code = kExitFailure,
+          .message = absl::StrCat(
+              "the job has ", ranks, " of the ", min_ranks,
+              " ranks that it needs (--min-np), and has waited ",
+              absl::ToDoubleSeconds(waited), " s for more (--elastic-timeout)"),
+          .ranks_can_save = true};
+}
+
+void AddPeersCause(std::span<const Ending> endings, Verdict& verdict) {
+  const auto peer = std::ranges::find_if(endings, [](const Ending& ending) {
+    return ending.blames_peer() && !ending.cause.empty();
+  });
+  if (peer == endings.end()) return;
+  absl::StrAppend(&verdict.message, "; ", peer->name, " ", Fate(*peer));
+}
+
+void AddLastWords(std::span<const Ending> endings, Verdict& verdict) {
+  const auto saved = std::ranges::find_if(endings, &Ending::saved);
+  if (saved == endings.end()) return;
+  absl::StrAppend(&verdict.message, "; ",
+                  absl::StripAsciiWhitespace(saved->cause));
 }
 
 Verdict Interrupted(int signal, std::span<const Ending> endings) {
@@ -107,7 +148,9 @@ Verdict Interrupted(int signal, std::span<const Ending> endings) {
   } else if (saved != endings.end() && signal == SIGTERM) {
     message = absl::StripAsciiWhitespace(saved->cause);
   }
-  return {128 + signal, std::move(message)};
+  return {.exit_code = 128 + signal,
+          .message = std::move(message),
+          .requested = true};
 }
 
 }  // namespace halay::launcher

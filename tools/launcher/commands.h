@@ -1,0 +1,36 @@
+// The command lines and environments of a job's processes.
+
+#ifndef HALAY_TOOLS_LAUNCHER_COMMANDS_H_
+#define HALAY_TOOLS_LAUNCHER_COMMANDS_H_
+
+#include <optional>
+#include <string>
+
+#include "tools/launcher/placement.h"
+#include "tools/launcher/process.h"
+#include "tools/launcher/run_options.h"
+
+namespace halay::launcher {
+
+// Without the flags that differ between a coordinator and its successor.
+Command CoordinatorCommand(const RunOptions& options,
+                           const std::optional<std::string>& token,
+                           const std::string& failure_report);
+
+// What all of a job's ranks are told.
+struct JobFacts {
+  int size = 0;
+  std::string coordinator;
+  std::optional<std::string> token;
+  int failure_fd = -1;
+};
+
+// What goes before each line of a rank's output.
+std::string RankTag(int slot);
+
+Command RankCommand(const RunOptions& options, const JobFacts& job, int slot,
+                    int incarnation, const Share& share);
+
+}  // namespace halay::launcher
+
+#endif  // HALAY_TOOLS_LAUNCHER_COMMANDS_H_
