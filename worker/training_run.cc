@@ -143,10 +143,12 @@ std::optional<Checkpoint> TrainingRun::OpenGivenCheckpoint() const {
 }
 
 void TrainingRun::FindResumed() {
-  if (meeting_.interrupted && !job_.id().empty()) {
+  if (meeting_.interrupted) {
     resumed_ = FindNewestCheckpoint(
-        job_, CheckpointFolder(options_),
-        [&](const RunIdentity& run) { return run.job == job_.id(); });
+        job_, CheckpointFolder(options_), [&](const RunIdentity& run) {
+          if (meeting_.began) return run.began == *meeting_.began;
+          return !run.job.empty() && run.job == job_.id();
+        });
   }
   if (!resumed_ && options_.checkpoints.resume) resumed_ = FindNewestOwn();
   found_by_resume_ = resumed_.has_value();
@@ -168,8 +170,7 @@ void TrainingRun::NameRun() {
   // Going back to a given checkpoint begins anew, so that --resume will prefer
   // what follows to the later steps that were given up. Rank 0's clock decides.
   // A group that starts over is still the same run.
-  const int64_t earlier = kept_.progress.run.began;
-  const int64_t now = earlier != 0 ? earlier : absl::GetCurrentTimeNanos();
+  const int64_t now = meeting_.began.value_or(absl::GetCurrentTimeNanos());
   identity_.began = found_by_resume_
                         ? resumed_->run().began
                         : std::stoll(job_.AllGatherBytes("start of the run",

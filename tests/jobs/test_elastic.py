@@ -41,8 +41,8 @@ def usual(tmp_path_factory):
 
 @pytest.fixture
 def elastic(build_dir, usual, tmp_path):
-    def start(task="classify", least=2, restarts=3, launcher=(), **flags):
-        launcher = ["--min-np", least, "--max-np", 3, "--max_restarts", restarts, *launcher]
+    def start(task="classify", least=2, most=3, restarts=3, launcher=(), **flags):
+        launcher = ["--min-np", least, "--max-np", most, "--max_restarts", restarts, *launcher]
         flags = usual[task] | {"output_dir": tmp_path / "out"} | flags
         return LiveJob(build_dir, task, flags, 3, launcher)
 
@@ -86,6 +86,14 @@ def train_on(job, ranks, steps=3):
 
 def checkpoints_of(run):
     return sorted(path.name for path in (run.folder / "checkpoints").iterdir())
+
+
+def offer_slots(folder, slots):
+    """Writes a discovery script, and returns the launcher's flags for it."""
+    draft = folder / "draft"
+    draft.write_text(f"#!/bin/sh\necho localhost:{slots}\n")
+    draft.chmod(0o755)
+    return ["--host-discovery-script", draft.replace(folder / "discover")]
 
 
 @contextlib.contextmanager
@@ -170,6 +178,31 @@ def test_below_the_minimum_it_saves_and_waits(elastic, expect_unbroken):
     assert Path(saved).is_dir()
     assert group_sizes(run) == [3]
     expect_unbroken(run)
+
+
+def test_sigterm_ends_the_wait_for_more_ranks(elastic, tmp_path):
+    with elastic(least=3, launcher=offer_slots(tmp_path, 3)) as job:
+        train_on(job, 3)
+        offer_slots(tmp_path, 2)
+        job.wait_for_log("too few ranks")
+        run = job.stop()
+    assert checkpoints_of(run) == [f"step{len(run.steps)}"]
+    assert f"stopped by SIGTERM after step {len(run.steps)}" in run.stderr
+
+
+@pytest.mark.parametrize("stage", [0, 3])
+def test_ranks_are_retired_and_added_without_losing_a_step(
+    elastic, expect_unbroken, tmp_path, stage
+):
+    slots = offer_slots(tmp_path, 3)
+    with elastic("pretrain", least=1, most=4, launcher=slots, zero_stage=stage) as job:
+        train_on(job, 3)
+        for ranks in (1, 4):
+            offer_slots(tmp_path, ranks)
+            train_on(job, ranks)
+        run = job.stop()
+    assert "goes on from its start" not in run.stderr
+    expect_unbroken(run, "pretrain")
 
 
 def test_a_split_stage_goes_back_to_the_last_checkpoint(elastic, expect_unbroken):

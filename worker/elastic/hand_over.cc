@@ -37,6 +37,7 @@ namespace {
 
 struct Standing {
   int64_t step = 0;  // Of the replica; 0 without one.
+  int64_t began = 0;
   int64_t saved_step = 0;
   int64_t regroupings = 0;
   int64_t is_replacement = 0;
@@ -44,6 +45,7 @@ struct Standing {
 
 std::vector<Standing> GatherStandings(const Job& job, const Carryover& kept) {
   Standing own = {.step = kept.replica ? kept.progress.last.step : 0,
+                  .began = kept.progress.run.began,
                   .saved_step = kept.saved_step,
                   .regroupings = kept.regroupings,
                   .is_replacement = job.is_replacement() ? 1 : 0};
@@ -118,6 +120,8 @@ Meeting Meet(const Job& job, Carryover& kept) {
   kept.regroupings = most(&Standing::regroupings);
   Meeting meeting = {.interrupted = kept.regroupings > 0 ||
                                     most(&Standing::is_replacement) > 0};
+  if (const int64_t began = most(&Standing::began); began != 0)
+    meeting.began = began;
   const int64_t step = most(&Standing::step);
   if (step == 0) return meeting;
   meeting.holder = static_cast<int>(

@@ -17,6 +17,8 @@ namespace halay::worker {
 struct Meeting {
   // Whether this is not the job's first group.
   bool interrupted = false;
+  // RunIdentity::began, if any rank has been part of the run.
+  std::optional<int64_t> began;
   // None if no rank has a replica. The rest is about that replica.
   std::optional<Progress> progress;
   int holder = 0;
