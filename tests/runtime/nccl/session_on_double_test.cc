@@ -10,12 +10,16 @@
 #include <latch>
 #include <memory>
 #include <span>
+#include <stop_token>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "coordinator/server.h"
 #include "runtime/buffer.h"
 #include "runtime/collective.h"
 #include "runtime/device_backend.h"
@@ -250,6 +254,59 @@ TEST_F(NcclSessionTest, ALaterSessionConnectsAnewThoughAnAbortHangs) {
   });
   EXPECT_EQ(cluster_.gpu(1)->tally().aborted, 0);
   hold->Notify();
+}
+
+// Rank 0 goes while the others' sum is on their streams, and rank 2's abort
+// hangs.
+TEST_F(NcclSessionTest, SurvivorsRegroupOnNewCommunicators) {
+  backend_options_.abort_timeout = absl::Milliseconds(100);
+  backend_options_.finalize_timeout = absl::Milliseconds(100);
+  const int64_t owners = cluster_.gpu(2).use_count();
+  const auto abort = cluster_.gpu(2)->HoldAborts();
+  const auto server =
+      coordinator::Server::Start({.size = kRanks, .min_size = 2},
+                                 {.host = "127.0.0.1"})
+          .value();
+  const std::jthread clock([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      server->Tick();
+      absl::SleepFor(absl::Milliseconds(10));
+    }
+  });
+  std::latch enqueued(kRanks);
+  job_.ForRanks([&](SessionOptions options) {
+    options.coordinator = server->address().ToString();
+    options.elastic = true;
+    Program& program = programs_[options.rank];
+    std::unique_ptr<Session> session = Session::Start(options).value();
+    EXPECT_THAT(session->Run(program.Sum("first", {1})), IsOk());
+    const auto hold = program.gpu().Hold(program.stream());
+    Handle doomed = session->Submit(program.Sum("doomed", {1}));
+    // Only the end of its abort could free a stream that waited on rank 2.
+    if (options.rank != 2) {
+      EXPECT_THAT(doomed.WaitOnStream(program.stream()), IsOk());
+    }
+    enqueued.arrive_and_wait();
+    if (options.rank == 0) {
+      program.gpu().BreakNetwork();
+      hold->Notify();
+      return;
+    }
+    hold->Notify();
+    EXPECT_THAT(session->Run(program.Sum("later", {1})),
+                Fails(absl::StatusCode::kAborted, "rank 0"));
+
+    session = session->Regroup().value();
+    EXPECT_EQ(session->size(), 2);
+    const Collective sum = program.Sum("afterwards", {2});
+    EXPECT_THAT(session->Run(sum), IsOk());
+    EXPECT_THAT(program.Read(sum.output), ElementsAre(4));
+    EXPECT_EQ(program.gpu().tally().connected, 2);
+    EXPECT_THAT(session->Shutdown(), IsOk());
+  });
+  abort->Notify();
+  // Until then it uses the program's four tensors, which own the GPU too.
+  while (cluster_.gpu(2).use_count() > owners + 4) std::this_thread::yield();
 }
 
 }  // namespace
