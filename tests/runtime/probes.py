@@ -75,13 +75,13 @@ class Rank:
 
 
 @contextlib.contextmanager
-def probe(build_dir, variables, *arguments):
+def probe(build_dir, variables, *arguments, wrapper=()):
     """A rank whose first answer is the status of its start."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("HALAY_")}
     if not variables.get("HALAY_RANKS_PER_HOST"):
         environment["UCX_MEM_EVENTS"] = "no"  # Or loading UCX takes most of a test's time.
     environment |= {name: str(value) for name, value in variables.items()}
-    command = [build_dir / "test-bin" / "session_probe", *map(str, arguments)]
+    command = [*wrapper, build_dir / "test-bin" / "session_probe", *map(str, arguments)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=environment, **pipes) as process:
         try:
@@ -95,11 +95,11 @@ def member(address, rank, size):
 
 
 @contextlib.contextmanager
-def job(build_dir, size, ranks_per_host="", **variables):
+def job(build_dir, size, ranks_per_host="", flags=(), **variables):
     """Yields the coordinator's process and the ranks, all started."""
     variables["HALAY_RANKS_PER_HOST"] = ranks_per_host
     with contextlib.ExitStack() as stack:
-        coordinator, address = stack.enter_context(serving(build_dir, "--size", size))
+        coordinator, address = stack.enter_context(serving(build_dir, "--size", size, *flags))
         ranks = [
             stack.enter_context(probe(build_dir, member(address, rank, size) | variables))
             for rank in range(size)
