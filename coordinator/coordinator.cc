@@ -170,6 +170,11 @@ absl::Status Coordinator::Check(const proto::Registration& request) const {
         "the job has ", kMaxGenerations, " sessions open at once"));
   }
   const proto::Group& group = request.group();
+  // Half of the range is left, so that counting on cannot overflow.
+  if (group.number() >= UINT64_MAX / 2) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("rank ", rank, " was in a group that cannot exist"));
+  }
   const bool fits = lobby_
                         ? group.number() > 0 && group.size() <= kMaxRanks &&
                               group.rank() >= 0 && group.rank() < group.size()

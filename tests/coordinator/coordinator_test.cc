@@ -384,5 +384,18 @@ TEST(AddressTest, TellsLoopbackFromTheRest) {
   }
 }
 
+TEST(ElasticCoordinatorTest, RefusesAGroupNumberThatWouldWrap) {
+  Coordinator machine({.size = 1, .min_size = 1}, kIncarnation,
+                      absl::UnixEpoch);
+  proto::RankMessage message;
+  message.mutable_registration()->set_elastic(true);
+  message.mutable_registration()->mutable_group()->set_number(UINT64_MAX);
+  machine.Receive(/*stream=*/0, message);
+  const std::vector<Delivery> answers = machine.TakeDeliveries();
+  ASSERT_EQ(answers.size(), 1);
+  EXPECT_EQ(std::get<absl::Status>(answers[0].content).message(),
+            "rank 0 was in a group that cannot exist");
+}
+
 }  // namespace
 }  // namespace halay::coordinator
