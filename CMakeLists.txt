@@ -4,7 +4,7 @@ project(halay VERSION 0.1.0 LANGUAGES C CXX)
 option(HALAY_BUILD_TESTS "Build the tests" ON)
 option(HALAY_CUDA "Build for NVIDIA GPUs too" OFF)
 option(HALAY_WERROR "Treat compiler warnings as errors" OFF)
-set(HALAY_SANITIZE "" CACHE STRING "address (with undefined), thread, or empty")
+set(HALAY_SANITIZE "" CACHE STRING "address (with undefined), thread, fuzz, or empty")
 
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)

@@ -11,9 +11,13 @@ elseif(HALAY_SANITIZE STREQUAL "thread")
   # GCC warns that the sanitizer ignores fences. Ours order memory that is shared
   # with other processes, whose accesses it never sees.
   set(sanitize -fsanitize=thread -Wno-tsan)
+elseif(HALAY_SANITIZE STREQUAL "fuzz")
+  # For tools/fuzz, with cmake/clang.cmake.
+  set(sanitize -fsanitize=fuzzer-no-link,address,undefined
+      -fno-sanitize-recover=all)
 else()
   message(FATAL_ERROR
-          "HALAY_SANITIZE must be address or thread, not '${HALAY_SANITIZE}'")
+          "HALAY_SANITIZE must be address, thread or fuzz, not '${HALAY_SANITIZE}'")
 endif()
 
 # NDEBUG stays, because Abseil's headers must match its compiled library.

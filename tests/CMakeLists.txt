@@ -2,6 +2,7 @@ find_package(GTest CONFIG REQUIRED)
 
 add_subdirectory(cmake)
 add_subdirectory(coordinator)
+add_subdirectory(fuzz)
 add_subdirectory(runtime)
 add_subdirectory(sanitizers)
 add_subdirectory(models)

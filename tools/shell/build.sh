@@ -4,9 +4,10 @@
 # shellcheck source=tools/shell/environment.sh
 source "$(dirname -- "${BASH_SOURCE[0]}")/environment.sh"
 
-# cpu, cuda, or the name of a sanitizer. Empty leaves it to enter_flavour.
+# cpu, cuda, fuzz, or the name of a sanitizer. Empty leaves it to enter_flavour.
 FLAVOUR=
 CUDA_ENV_DIR=
+FUZZ_ENV_DIR=
 
 # Takes --cpu and --cuda, and fails on any other word.
 take_flavour() {
@@ -63,6 +64,7 @@ enter_flavour() {
   # The override lets it install where no driver is, or an older 12.x one.
   [[ $FLAVOUR != cuda ]] || CONDA_OVERRIDE_CUDA=12.9 \
     find_environment HALAY_CUDA_ENV_DIR environment-cuda.yml CUDA_ENV_DIR
+  [[ $FLAVOUR != fuzz ]] || ensure_environment "$ROOT/tools/fuzz-environment.yml" FUZZ_ENV_DIR
 }
 
 # Prints how many compilers to run at once: one a core, with 2 GiB for each.
@@ -114,6 +116,10 @@ configure() {
   case $FLAVOUR in
     cpu) ;;
     cuda) fixed=(HALAY_CUDA=ON "HALAY_CUDA_ROOT=$CUDA_ENV_DIR") ;;
+    fuzz)
+      fixed=(HALAY_SANITIZE=fuzz "HALAY_CLANG_ROOT=$FUZZ_ENV_DIR"
+        "CMAKE_TOOLCHAIN_FILE=$ROOT/cmake/clang.cmake")
+      ;;
     *) fixed=("HALAY_SANITIZE=$FLAVOUR") ;;
   esac
   [[ -z ${HALAY_WERROR:-} ]] || settings+=("HALAY_WERROR=$HALAY_WERROR")
