@@ -160,10 +160,10 @@ absl::Status Coordinator::Check(const proto::Registration& request) const {
     return absl::InvalidArgumentError(
         absl::StrCat("there is no rank ", rank, " in a job of size ", size));
   }
-  if (request.member().ByteSizeLong() > kMaxNameBytes) {
+  if (request.member().ByteSizeLong() > kMaxAddressBytes) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the host and address of rank ", rank, " take more than ",
-                     kMaxNameBytes, " bytes"));
+                     kMaxAddressBytes, " bytes"));
   }
   if (generations_.size() >= kMaxGenerations) {
     return absl::ResourceExhaustedError(absl::StrCat(

@@ -9,7 +9,8 @@ namespace halay::coordinator {
 // Far above real use. What passes one is refused at once.
 inline constexpr int kMaxRanks = 1 << 20;
 inline constexpr int kMaxMessageBytes = 64 << 20;
-inline constexpr size_t kMaxNameBytes = 64 << 10;
+inline constexpr size_t kMaxNameBytes = 4096;
+inline constexpr size_t kMaxAddressBytes = 64 << 10;  // With the host's name.
 inline constexpr size_t kMaxOperationsInFlight = 1 << 20;  // Of one rank.
 
 // Ranks send a heartbeat a second. By default either side gives the other up

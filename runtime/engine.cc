@@ -136,11 +136,6 @@ void Engine::Read(Submission& submission) {
 
 absl::Status Engine::Refusal(const Submission& submission) const {
   if (closed() || !leave_requests_.empty()) return ClosedError();
-  if (submission.request.name.size() > coordinator::kMaxNameBytes) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("a name may have ", coordinator::kMaxNameBytes,
-                     " bytes, and one has ", submission.request.name.size()));
-  }
   for (const auto& [ticket, set] : removals_) {
     if (set != submission.request.process_set) continue;
     return absl::InvalidArgumentError(

@@ -3,6 +3,7 @@
 #ifndef HALAY_RUNTIME_PEER_LINK_H_
 #define HALAY_RUNTIME_PEER_LINK_H_
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -31,6 +32,10 @@ class PeerLink {
   virtual bool Flushed() const = 0;
 
   virtual std::optional<PeerEvent> Receive() = 0;
+
+  // Grows as anything comes from `rank` over a network, tensors too. On a slow
+  // link a message waits behind them for long.
+  virtual uint64_t arrivals(int /*rank*/) const { return 0; }
 
   // Returns false if there is work to do. After true, descriptor() turns
   // readable as soon as there is, and may be polled without the session's lock

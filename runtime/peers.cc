@@ -57,7 +57,10 @@ Peers::Silence Peers::Probe(bool held_up, int patience) {
   Silence silence;
   for (int rank = 0; std::cmp_less(rank, peers_.size()); ++rank) {
     Peer& peer = peers_[rank];
-    if (peer.closing || (peer.unanswered == 0 && !held_up)) continue;
+    if (peer.closing || !connected()) continue;
+    const uint64_t arrivals = transport_->link().arrivals(rank);
+    if (std::exchange(peer.arrivals, arrivals) != arrivals) peer.unanswered = 0;
+    if (peer.unanswered == 0 && !held_up) continue;
     if (peer.unanswered++ == 0) SendAside(rank, probe);
     if (2 * peer.unanswered > patience) ++silence.silent;
     if (peer.unanswered > patience && !silence.overdue) silence.overdue = rank;

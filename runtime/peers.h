@@ -57,6 +57,7 @@ class Peers {
   struct Peer {
     bool closing = false;
     int64_t balance = 0;
+    uint64_t arrivals = 0;  // At the last call of Probe.
     int unanswered = 0;  // Calls of Probe since one was sent; 0 if none is out.
   };
 

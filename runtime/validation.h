@@ -8,11 +8,12 @@
 #include <span>
 
 #include "absl/status/statusor.h"
+#include "coordinator/options.h"
 #include "runtime/collective.h"
 
 namespace halay {
 
-inline constexpr size_t kMaxNameBytes = 4096;
+using coordinator::kMaxNameBytes;
 
 constexpr bool IsUneven(CollectiveKind kind) {
   return kind == CollectiveKind::kUnevenAllGather ||

@@ -90,6 +90,10 @@ class Transport final : public HostTransport, Backend, PeerLink {
   void Send(int rank, std::string_view message) override;
   bool Flushed() const override;
   std::optional<PeerEvent> Receive() override;
+  uint64_t arrivals(int rank) const override {
+    const UcxPeer* peer = network_ ? network_->peer(rank) : nullptr;
+    return peer != nullptr ? peer->arrivals() : 0;
+  }
   bool PrepareToSleep() override;
   int descriptor() const override { return epoll_.get(); }
 

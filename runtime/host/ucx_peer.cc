@@ -95,6 +95,7 @@ void UcxPeer::PostNote(Kind kind, int lane, std::string_view text) {
 void UcxPeer::Accept(ucp_tag_message_h message,
                      const ucp_tag_recv_info_t& info) {
   shared_.needs_sweep = true;
+  ++arrivals_;
   const auto kind = static_cast<Kind>(info.sender_tag);
   LaneState& lane = lanes_[static_cast<uint8_t>(info.sender_tag >> kLaneShift)];
   Arrival arrival{.bytes = info.length};
@@ -193,6 +194,7 @@ absl::Status UcxPeer::Return(int lane) {
   std::deque<Arrival>& arrivals = lanes_[lane].arrivals;
   shared_.spare_blocks.push_back(std::move(arrivals.front().block));
   arrivals.pop_front();
+  ++arrivals_;
   PostNote(Kind::kReceipt, lane, {});
   return absl::OkStatus();
 }

@@ -72,6 +72,8 @@ class UcxPeer final : public Peer {
   // Starts to receive a message of this peer that the worker has probed.
   void Accept(ucp_tag_message_h message, const ucp_tag_recv_info_t& info);
 
+  uint64_t arrivals() const { return arrivals_; }
+
   // Collects finished requests, and returns whether there were any. A loss is
   // reported only when the worker is `drained`, so that it follows all that
   // arrived.
@@ -127,6 +129,7 @@ class UcxPeer final : public Peer {
   std::deque<Note> notes_;
   std::deque<Arrival> messages_;
   bool greeted_ = false;
+  uint64_t arrivals_ = 0;  // Messages accepted, and pieces read.
 
   std::optional<UcxRequest> flush_;
   bool sent_since_flush_ = false;

@@ -259,6 +259,20 @@ TEST(ReplayTest, RanksAgreeOnWhatFailsWhenTheCoordinatorDies) {
   EXPECT_GT(unavailable, 0);
 }
 
+TEST(ReplayTest, NothingFailsWhenTheCoordinatorIsReplaced) {
+  int returns = 0;
+  ForSeeds(400, [&](Schedule& schedule) {
+    schedule.scenario.restart_chance = 0.3 / (1 + schedule.Below(10));
+    schedule.scenario.restarts = 6;
+    for (int epoch = 0; epoch < 3; ++epoch) {
+      schedule.AddRandomSet();
+      RandomEpoch(schedule);
+    }
+    returns += schedule.Run()[0].returns;
+  });
+  EXPECT_GT(returns, 400);
+}
+
 TEST(ReplayTest, ARankThatLeavesEarlyStrandsOnlyLaterWorkInItsSets) {
   ForSeeds(300, [](Schedule& schedule) {
     schedule.AddRandomSet();

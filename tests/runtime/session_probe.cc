@@ -3,6 +3,8 @@
 // answered by a line. What is staged joins the next submission in a group.
 // Usage: session_probe [START_TIMEOUT_MS]
 
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdint>
 #include <cstdlib>
@@ -25,6 +27,8 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "runtime/buffer.h"
 #include "runtime/collective.h"
@@ -155,6 +159,36 @@ std::string Obey(const std::string& command, std::istream& line,
     auto next = Session::Start(SessionOptions::FromEnvironment().value());
     if (!next.ok()) return next.status().ToString();
     session = *std::move(next);
+    return "OK";
+  }
+  if (command == "regroup") {
+    auto next = session->Regroup();
+    if (!next.ok()) return next.status().ToString();
+    session = *std::move(next);
+    return "OK";
+  }
+  if (command == "place") {
+    return absl::StrCat(session->rank(), " of ", session->size(),
+                        session->below_minimum() ? ", too few" : "",
+                        session->regroup_wanted() ? ", regroup" : "");
+  }
+  if (command == "step") {
+    session->Report({.step = ReadNumbers<int64_t>(line).at(0)});
+    return "OK";
+  }
+  // Starts a thread that has never submitted anything, and may never do so.
+  if (command == "park" || command == "doze") {
+    std::thread([parks = command == "park"] {
+      if (parks) absl::Notification().WaitForNotification();
+      absl::SleepFor(absl::Hours(1));
+    }).detach();
+    return "OK";
+  }
+  // The child keeps this process's connections open, as a data loader would.
+  if (command == "fork") {
+    if (fork() == 0) {
+      for (;;) pause();
+    }
     return "OK";
   }
   if (command == "shutdown") return session->Shutdown().ToString();

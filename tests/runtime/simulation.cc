@@ -7,6 +7,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <optional>
 #include <random>
 #include <set>
 #include <string>
@@ -38,6 +39,8 @@ struct Rank {
   bool flush_due = false;
   bool blocked = false;
   bool leaving = false;
+  // The coordinator that has welcomed it; 0 while none has.
+  uint64_t coordinator = kIncarnation;
   Outcome outcome;
 };
 
@@ -46,10 +49,8 @@ class Job {
   explicit Job(const Scenario& scenario)
       : scenario_(scenario),
         size_(static_cast<int>(scenario.programs.size())),
-        random_(scenario.seed),
-        coordinator_(
-            {.size = size_, .fusion_threshold = scenario.fusion_threshold},
-            kIncarnation, [] { return absl::UnixEpoch(); }) {
+        random_(scenario.seed) {
+    StartCoordinator();
     const int fan_out = 1 + static_cast<int>(random_() % 3);
     for (int rank = 0; rank < size_; ++rank) {
       ranks_.emplace_back(
@@ -61,10 +62,10 @@ class Job {
       proto::RankMessage message;
       message.mutable_registration()->set_rank(rank);
       message.mutable_registration()->set_size(size_);
-      coordinator_.Receive(rank, message);
+      coordinator_->Receive(rank, message);
       Continue(rank);
     }
-    coordinator_.TakeDeliveries();
+    coordinator_->TakeDeliveries();
   }
 
   std::vector<Outcome> Run() {
@@ -134,9 +135,11 @@ class Job {
     }
     if (effects.to_coordinator) {
       ++rank.outcome.messages_to_coordinator;
-      Send(index, kCoordinator, [this, index, ready = *effects.to_coordinator] {
-        Negotiate(index, ready);
-      });
+      Send(index, kCoordinator,
+           [this, index, to = rank.coordinator,
+            ready = *effects.to_coordinator] {
+             if (to == incarnation_) Negotiate(index, ready);
+           });
     }
     Record(effects, rank);
 
@@ -192,22 +195,71 @@ class Job {
     });
   }
 
+  void StartCoordinator() {
+    coordinator_.emplace(
+        coordinator::Options{.size = size_,
+                             .fusion_threshold = scenario_.fusion_threshold},
+        incarnation_, [] { return absl::UnixEpoch(); });
+  }
+
+  void MaybeRestartCoordinator() {
+    if (std::cmp_greater(incarnation_, scenario_.restarts) ||
+        !std::bernoulli_distribution(scenario_.restart_chance)(random_)) {
+      return;
+    }
+    ++incarnation_;
+    StartCoordinator();
+    for (int index = 0; index < size_; ++index) {
+      Tell(kCoordinator, index, [this, index, to = incarnation_](Rank& rank) {
+        rank.coordinator = 0;
+        proto::RankMessage message;
+        proto::Registration& registration = *message.mutable_registration();
+        registration.set_rank(index);
+        registration.set_size(size_);
+        registration.set_returns(true);
+        registration.mutable_group()->set_origin(kIncarnation);
+        registration.mutable_group()->set_rank(index);
+        registration.mutable_group()->set_size(size_);
+        if (index == 0) *registration.mutable_legacy() = rank.replay.Legacy();
+        Send(index, kCoordinator, [this, index, to, message] {
+          if (to == incarnation_) TellCoordinator(index, message);
+        });
+      });
+    }
+  }
+
+  void TellCoordinator(int from, const proto::RankMessage& message) {
+    coordinator_->Receive(from, message);
+    for (const coordinator::Delivery& delivery :
+         coordinator_->TakeDeliveries()) {
+      // Throws if the coordinator threw a rank out.
+      const auto answer =
+          std::get<coordinator::SharedMessage>(delivery.content);
+      // One that is about to die may not get its answer out.
+      const uint64_t sender = incarnation_;
+      const bool survives_death = scenario_.restarts > 0 && random_() % 2 == 0;
+      Tell(kCoordinator, static_cast<int>(delivery.stream),
+           [this, answer, sender, survives_death](Rank& rank) {
+             if (sender != incarnation_ && !survives_death)
+               rank.coordinator = 0;
+             if (answer->has_welcome()) {
+               rank.coordinator = sender;
+               ++rank.outcome.returns;
+               rank.replay.OnCoordinatorBack(sender);
+             } else if (rank.coordinator == sender) {
+               rank.replay.OnDecisions(sender, answer->decisions());
+             }
+           });
+    }
+    MaybeRestartCoordinator();
+  }
+
   void Negotiate(int from, const proto::Readiness& readiness) {
     if (coordinator_dead_) return;
     proto::RankMessage request;
-    request.set_incarnation(kIncarnation);
+    request.set_incarnation(incarnation_);
     *request.mutable_readiness() = readiness;
-    coordinator_.Receive(from, request);
-    for (const coordinator::Delivery& delivery :
-         coordinator_.TakeDeliveries()) {
-      // Throws if the coordinator threw a rank out.
-      Tell(kCoordinator, static_cast<int>(delivery.stream),
-           [answer = std::get<coordinator::SharedMessage>(delivery.content)](
-               Rank& rank) {
-             rank.replay.OnDecisions(answer->incarnation(),
-                                     answer->decisions());
-           });
-    }
+    TellCoordinator(from, request);
     if (!readiness.requests().empty() &&
         readiness.requests(0).operation().process_set() ==
             coordinator::kSetChanges) {
@@ -223,7 +275,8 @@ class Job {
   const Scenario& scenario_;
   int size_;
   std::mt19937_64 random_;
-  coordinator::Coordinator coordinator_;
+  std::optional<coordinator::Coordinator> coordinator_;
+  uint64_t incarnation_ = kIncarnation;
   int messages_read_ = 0;
   bool coordinator_dead_ = false;
   std::deque<Rank> ranks_;

@@ -36,6 +36,10 @@ struct Scenario {
   size_t plan_capacity = 1000;
   // The coordinator dies when it has read this many messages about collectives.
   std::optional<int> coordinator_lifetime;
+  // After each message that it reads, it is replaced with this probability, so
+  // many times at most.
+  double restart_chance = 0;
+  int restarts = 0;
 };
 
 struct Outcome {
@@ -48,6 +52,7 @@ struct Outcome {
   size_t largest_plan = 0;
   int messages_to_coordinator = 0;
   int messages_from_peers = 0;
+  int returns = 0;
 };
 
 // Runs until nothing can happen. Returns an outcome for each rank.
