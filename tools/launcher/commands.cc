@@ -62,6 +62,7 @@ Command RankCommand(const RunOptions& options, const JobFacts& job, int slot,
                       {kFailureFdVariable, absl::StrCat(job.failure_fd)},
                       {kElasticVariable, std::nullopt},
                       {kIncarnationVariable, std::nullopt},
+                      {kJobIdVariable, std::nullopt},
                       {kTerminalColumnsVariable, std::nullopt}},
       // A replacement would begin in the middle of the input.
       .inherits_stdin =
@@ -72,6 +73,7 @@ Command RankCommand(const RunOptions& options, const JobFacts& job, int slot,
   if (options.elastic()) {
     command.environment[kElasticVariable] = "1";
     command.environment[kIncarnationVariable] = absl::StrCat(incarnation);
+    command.environment[kJobIdVariable] = job.id;
   }
   if (options.timeline) {
     command.environment[kTimelineVariable] = options.timeline;

@@ -19,6 +19,7 @@ Command CoordinatorCommand(const RunOptions& options,
 
 // What all of a job's ranks are told.
 struct JobFacts {
+  std::string id;
   int size = 0;
   std::string coordinator;
   std::optional<std::string> token;

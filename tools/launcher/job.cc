@@ -150,6 +150,7 @@ std::optional<Verdict> Job::Start() {
   absl::StatusOr<std::optional<std::string>> token = DrawToken();
   if (!token.ok()) return Failure(token.status());
   facts_.token = *std::move(token);
+  facts_.id = absl::StrCat(absl::GetCurrentTimeNanos(), "-", getpid());
   absl::StatusOr<std::vector<Core>> cores = AllowedCores();
   if (!cores.ok()) return Failure(cores.status());
   cores_ = *std::move(cores);
