@@ -1,6 +1,7 @@
 """Training that goes on while ranks die, come and go."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -120,7 +121,7 @@ def test_three_two_three_ranks_train_as_an_unbroken_run(elastic, expect_unbroken
     expect_unbroken(run)
     used = examples_of(run)
     for first in range(0, len(used) - epoch + 1, epoch):
-        assert sorted(sum(used[first : first + epoch], [])) == list(range(ROWS))  # noqa: RUF017
+        assert sorted(itertools.chain(*used[first : first + epoch])) == list(range(ROWS))
 
 
 def test_pretraining_with_lamb_outlives_rank_zero(elastic, expect_unbroken):
@@ -164,6 +165,29 @@ def test_rank_zero_dies_while_it_writes_the_results(elastic, expect_unbroken, tm
     assert run.summary["world_size"] == 2
     assert len(json.loads((run.folder / "predictions.json").read_text())) == 8
     assert (run.folder / "model" / "model.safetensors").exists()
+
+
+def test_an_evaluation_starts_again(elastic, tmp_path):
+    with elastic(train_file=None, eval_file=EVAL, restarts=0) as job:
+        with trap(tmp_path / "out" / "eval_results.txt"):
+            job.wait_until((tmp_path / "out" / "report.html").exists)
+            job.signal(0, signal.SIGSTOP)
+        job.kill(0)
+        run = job.finish()
+    assert run.summary["world_size"] == 2
+    assert run.summary["eval"]["examples"] == len(read_table(EVAL))
+
+
+def test_the_loss_scale_goes_on_too(elastic):
+    flags = {"mixed_precision": "fp16", "initial_loss_scale": 2**30, "loss_scale_window": 10**6}
+    with elastic(**flags) as job:
+        job.wait_until(lambda: any("grad_norm" in step for step in job.steps()))
+        job.kill(0)
+        train_on(job, 2, steps=1)
+        train_on(job, 3)
+        run = job.stop()
+    for before, after in itertools.pairwise(run.steps):
+        assert after["loss_scale"] == before["loss_scale"] / (2 if "skipped" in before else 1)
 
 
 def test_below_the_minimum_it_saves_and_waits(elastic, expect_unbroken):
