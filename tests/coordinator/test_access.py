@@ -15,7 +15,7 @@ TOKEN = secrets.token_hex(16)
 MAX_RANKS = 1 << 20
 MAX_MESSAGE_BYTES = 64 << 20
 MAX_NAME_BYTES = 4096
-MAX_TEXT_BYTES = 64 << 10  # What the coordinator allows a name or a host.
+MAX_ADDRESS_BYTES = 64 << 10
 
 
 def guarded(build_dir, credentials, size=2):
@@ -161,7 +161,7 @@ def test_what_passes_a_limit_is_refused_and_the_job_goes_on(build_dir):
     with guarded(build_dir, {}) as (_, address), admitted(build_dir, address, {}) as ranks:
         for rank, host, code in [
             (0, b"x" * MAX_MESSAGE_BYTES, "RESOURCE_EXHAUSTED"),
-            (0, b"x" * MAX_TEXT_BYTES, "RESOURCE_EXHAUSTED"),
+            (0, b"x" * MAX_ADDRESS_BYTES, "RESOURCE_EXHAUSTED"),
             (MAX_RANKS, b"a", "INVALID_ARGUMENT"),
         ]:
             with stream(address) as caller:
@@ -179,9 +179,9 @@ def test_the_coordinator_checks_a_names_length_itself(build_dir):
     with guarded(build_dir, {}, size=1) as (_, address), stream(address) as rank:
         rank.register(0, 1)
         rank.await_welcome()
-        rank.send(readiness={"requests": [{"operation": {"name": b"x" * (MAX_TEXT_BYTES + 1)}}]})
+        rank.send(readiness={"requests": [{"operation": {"name": b"x" * (MAX_NAME_BYTES + 1)}}]})
         code, text = rank.ending()
-        assert code == "RESOURCE_EXHAUSTED" and f"more than {MAX_TEXT_BYTES} bytes" in text
+        assert code == "RESOURCE_EXHAUSTED" and f"more than {MAX_NAME_BYTES} bytes" in text
 
 
 def test_a_job_of_too_many_ranks_does_not_start(build_dir):
