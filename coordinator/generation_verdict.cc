@@ -181,6 +181,14 @@ void Generation::WeighCharge(absl::Duration now) {
   Fault fault = charge_->fault;
   const absl::Duration age = now - charge_->since;
   const Attendee& accused = ranks_[fault.rank()];
+  if (fault.kind() == Fault::CUT_OFF) {
+    // It has not reached this coordinator either.
+    for (const int rank : {fault.rank(), fault.witness()}) {
+      if (ranks_[rank].state != State::kReturning) continue;
+      Lose(rank, fault.cause(), now);
+      return;
+    }
+  }
   if (fault.kind() == Fault::FAILED) {
     // A rank that cannot connect to a dead peer may be heard first.
     if (age < kInFlight && (elastic() || options_.has_launcher)) return;

@@ -174,6 +174,18 @@ TEST(DiagnosisTest, AnAccusedRankThatStillSendsHeartbeatsIsCutOff) {
   }
 }
 
+TEST(DiagnosisTest, OneThatHasNotReturnedToANewCoordinatorIsLost) {
+  ScriptedJob job({.size = 2});
+  job.Register(0, [](proto::Registration& request) {
+    request.set_returns(true);
+    request.mutable_group()->set_size(2);
+    request.mutable_legacy()->add_hosts("h0");
+    request.mutable_legacy()->add_hosts("h1");
+  });
+  job.Blame(0, Fault::CUT_OFF, 1, /*witness=*/0);
+  EXPECT_THAT(job.inbox(0).verdict, StartsWith("rank 1 on host h1 was lost"));
+}
+
 TEST(DiagnosisTest, TheReportHasTheLastOperationsOfTheLostRankToo) {
   ScriptedJob job({.size = 2});
   job.Start();

@@ -172,6 +172,13 @@ std::string Obey(const std::string& command, std::istream& line,
                         session->below_minimum() ? ", too few" : "",
                         session->regroup_wanted() ? ", regroup" : "");
   }
+  if (command == "flood") {
+    std::vector<Handle> handles(ReadNumbers<size_t>(line).at(0));
+    for (Handle& handle : handles) {
+      handle = session->Submit({.kind = CollectiveKind::kBarrier});
+    }
+    return handles.front().Wait().ToString();
+  }
   if (command == "step") {
     session->Report({.step = ReadNumbers<int64_t>(line).at(0)});
     return "OK";

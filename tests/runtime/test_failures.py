@@ -152,3 +152,10 @@ def test_start_names_a_coordinator_that_is_not_there(build_dir):
         address = f"127.0.0.1:{reserved.getsockname()[1]}"
         with probe(build_dir, member(address, 0, 2), 200) as rank:
             assert rank.answer().startswith(f"UNAVAILABLE: no coordinator answered at {address}")
+
+
+def test_more_operations_in_flight_than_the_limit_end_the_job(build_dir):
+    with job(build_dir, 2) as (_, ranks):
+        error = ranks[0].ask("flood", 2**20 + 1)
+        assert error.endswith(": it has more than 1048576 operations in flight")
+        assert common_error(ranks[1:], "x") == error
