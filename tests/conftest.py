@@ -19,6 +19,14 @@ def unavailable(reason):
     pytest.skip(reason)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_tmpdir(tmp_path_factory):
+    """A job that fails leaves its report in TMPDIR, and many do here."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def build_dir():
     """Holds bin/ with Halay's programs and test-bin/ with the tests' own."""

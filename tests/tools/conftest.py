@@ -1,8 +1,10 @@
 import contextlib
+import json
 import os
 import shutil
 import signal
 import subprocess
+import sys
 import uuid
 from pathlib import Path
 
@@ -72,9 +74,46 @@ class Launcher:
                     found[int(folder.name)] = (folder / "comm").read_text().strip()
         return found
 
+    def pids_of(self, name):
+        return [pid for pid, found in self.processes().items() if found == name[:15]]
+
     def pid_of(self, name):
-        (pid,) = (pid for pid, found in self.processes().items() if found == name[:15])
+        (pid,) = self.pids_of(name)
         return pid
+
+    def read(self, name):
+        return (self.folder / name).read_text()
+
+    def write(self, name, text=""):
+        """So that no process sees a part of it."""
+        (self.folder / "writing").write_text(text)
+        (self.folder / "writing").rename(self.folder / name)
+
+
+class CoordinatorDouble:
+    """Puts coordinator_double.py in the coordinator's place, and works its controls."""
+
+    def __init__(self, halay):
+        self.halay = halay
+        halay.use_coordinator_double("")
+        source = Path(__file__).with_name("coordinator_double.py").read_text()
+        halay.write("bin/halay-coordinator", f"#!{sys.executable} -S\n{source}")
+        (halay.folder / "bin" / "halay-coordinator").chmod(0o755)
+
+    def starts(self):
+        files = sorted(self.halay.folder.glob("start[0-9]*"))
+        return [json.loads(file.read_text()) for file in files]
+
+    def heard(self, start=0):
+        file = self.halay.folder / f"heard{start}"
+        return file.read_text().splitlines() if file.exists() else []
+
+    def say(self, notice):
+        self.halay.write("say", notice)
+        eventually(lambda: not (self.halay.folder / "say").exists())
+
+    def kill(self):
+        os.kill(self.halay.pid_of("halay-coordinator"), signal.SIGKILL)
 
 
 @pytest.fixture
@@ -84,3 +123,8 @@ def halay(build_dir, tmp_path):
     for pid in launcher.processes():
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
+
+
+@pytest.fixture
+def double(halay):
+    return CoordinatorDouble(halay)

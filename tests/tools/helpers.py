@@ -1,9 +1,13 @@
 """Shared by the tests of the launcher and of the scripts."""
 
+import socket
 import time
 
 # Generous, for a loaded machine. Nothing waits this long unless it fails.
 DEADLINE = 120
+HOST = socket.gethostname()
+# A shell command by which a rank tells the test that it runs.
+READY = "true >ready$HALAY_RANK"
 
 
 def eventually(condition):
@@ -11,6 +15,11 @@ def eventually(condition):
     while not condition():
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
+
+
+def wait_for(file):
+    """A shell command."""
+    return f"until [ -e {file} ]; do sleep 0.02; done"
 
 
 def write_script(path, body):

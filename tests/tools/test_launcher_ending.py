@@ -2,25 +2,18 @@
 
 import os
 import signal
-import socket
 from pathlib import Path
 
 import pytest
 
-from tests.tools.helpers import DEADLINE, eventually
+from tests.tools.helpers import DEADLINE, HOST, READY, eventually, wait_for
 
-HOST = socket.gethostname()
 # So long that a test which waits it out fails.
 PATIENT = ("--grace_period", "1000")
-READY = "true >ready$HALAY_RANK"
 # A child that is being forked can miss a signal. So the lasting one runs before the rank is ready,
 # and later ones end by themselves.
 LASTING_CHILD = 'sleep 1000 & until read name </proc/$!/comm && [ "$name" = sleep ]; do :; done'
 IDLE = f"{LASTING_CHILD}; {READY}; while :; do sleep 0.1 & wait; done"
-
-
-def wait_for(file):
-    return f"until [ -e {file} ]; do sleep 0.02; done"
 
 
 def start_idle(halay, prelude, *flags, **options):

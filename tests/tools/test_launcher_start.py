@@ -13,7 +13,7 @@ LISTENS = "echo listening on double:1; exec sleep 1000"
 
 def test_help_and_version(halay):
     assert re.fullmatch(r"halay \d+\.\d+\.\d+\n", halay.run("--version").stdout)
-    for arguments, expected in [(["--help"], "run "), (["run", "--help"], "-np N")]:
+    for arguments, expected in [(["--help"], "status "), (["run", "--help"], "-np N")]:
         result = halay.run(*arguments)
         assert result.returncode == 0
         assert expected in result.stdout
@@ -33,6 +33,12 @@ def test_help_and_version(halay):
         ("run -np 2 --grace-period nan true", "not 'nan'"),
         ("run -np 2 --no_bind=false true", "takes no value"),
         ("run -np 2 --timeline= true", "--timeline needs a file"),
+        ("run -np 2 --heartbeat_timeout 2 true", "from 3 to"),
+        ("run -np 2 --min-np 3 true", "--min-np 3 is more than -np 2"),
+        ("run -np 3 --max-np 2 true", "-np 3 is more than --max-np 2"),
+        ("run --min-np 3 --max-np 2 true", "--min-np 3 is more than --max-np 2"),
+        ("run -np 2 --reset-limit 3 true", "--reset-limit is for elastic jobs"),
+        ("run --host-discovery-script= true", "needs a file"),
         ("run -np 2 -H a:1,b:1 true", "-H is not supported"),
     ],
 )
