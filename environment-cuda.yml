@@ -7,6 +7,8 @@ channels:
   - nodefaults
 dependencies:
   - libtorch=2.10.0=cuda129_mkl*
+  - pytorch=2.10.0=cuda129_mkl*  # For halay.torch, under the first one's Python.
+  - python=3.13
   - nccl=2
   - cuda-version=12.9
   - cuda-nvcc

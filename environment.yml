@@ -23,7 +23,13 @@ dependencies:
   - libzip=1.12
   - nlohmann_json=3.12
   - openssl=3
+  - yaml-cpp=0.8
   - zlib=1.3
+  # halay.torch
+  - python=3.13
+  - pytorch=2.10.0=cpu_mkl*
+  - pybind11=3.0
+  - cloudpickle=3
   # Build
   - cxx-compiler
   - gxx=15
@@ -33,8 +39,7 @@ dependencies:
   - pkg-config
   # Tests and benchmarks
   - gtest=1.18
-  - python=3.13
-  - pytorch=2.10.0=cpu_mkl*
+  - grpcio=1.78
   - pyarrow-core=24
   - protobuf=6.33.5
   - pytest=9
