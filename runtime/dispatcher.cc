@@ -183,7 +183,7 @@ std::vector<Transfer> Dispatcher::Gather(Replay::Launch& launch,
       const auto held = held_.find(*launched.ticket);
       own = std::move(held->second.transfers);
       flight.operations.push_back(std::move(held->second.operation));
-      if (timeline_ != nullptr) {
+      if (timeline_ != nullptr && timeline_->recording()) {
         timeline_->Add(
             launched.negotiated ? Activity::kNegotiation : Activity::kWaiting,
             SpanName(launched.key), held->second.time, flight.time);
@@ -246,7 +246,7 @@ bool Dispatcher::Land(Lane& lane, uint64_t completed) {
        lane.flights.pop_front()) {
     any = true;
     Flight& flight = lane.flights.front();
-    if (timeline_ != nullptr) {
+    if (timeline_ != nullptr && timeline_->recording()) {
       std::string name = SpanName(flight.first);
       if (flight.tensors > 1) {
         absl::StrAppend(&name, " and ", flight.tensors - 1, " more");

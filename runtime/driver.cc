@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <system_error>
@@ -38,11 +39,15 @@ constexpr std::chrono::microseconds kSpin(50);
 constexpr std::chrono::microseconds kNap(250);
 constexpr std::chrono::microseconds kQuickSuccession(1000);
 constexpr std::chrono::seconds kHeartbeatInterval(1);
+// Any longer timeout counts as none, so that a deadline cannot overflow.
+constexpr absl::Duration kForever = absl::Hours(1'000'000);
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Driver>> Driver::Create() {
+absl::StatusOr<std::shared_ptr<Driver>> Driver::Create(
+    std::function<bool()> interrupted) {
   auto driver = std::make_shared<Driver>();
+  driver->interrupted_ = std::move(interrupted);
   if (!driver->leader_bell_.valid() || !driver->background_bell_.valid()) {
     return absl::ErrnoToStatus(errno, "cannot create an eventfd");
   }
@@ -93,12 +98,13 @@ absl::Status Driver::Start(std::unique_ptr<Engine> engine) {
 }
 
 void Driver::Stop() {
-  if (!background_.joinable()) return;
-  stopping_ = true;
-  background_bell_.Ring();
-  background_.join();
   Operations advanced;
   {
+    const absl::MutexLock once(stop_mutex_);
+    if (!background_.joinable()) return;
+    stopping_ = true;
+    background_bell_.Ring();
+    background_.join();
     const absl::MutexLock lock(engine_mutex_);
     engine_->Abandon();
     Step(advanced);
@@ -108,19 +114,38 @@ void Driver::Stop() {
 }
 
 void Driver::Wait(const Operation& operation, Operation::Stage stage) {
+  const absl::Duration slice =
+      interrupted_ ? kInterruptionInterval : absl::InfiniteDuration();
+  // Between two turns, so that a signal's handler may itself wait.
+  while (!WaitFor(operation, stage, slice)) {
+    if (interrupted_()) Stop();
+  }
+}
+
+bool Driver::WaitFor(const Operation& operation, Operation::Stage stage,
+                     absl::Duration timeout) {
+  const bool endless = timeout >= kForever;
+  const Clock::time_point deadline =
+      endless ? Clock::time_point::max()
+              : Clock::now() + absl::ToChronoNanoseconds(timeout);
   const Waiter waiter = {
       .thread = ThreadId(), .operation = &operation, .stage = stage};
   {
     const absl::MutexLock lock(mutex_);
     waiters_.push_back(waiter);
-    while (has_leader() && !operation.reached(stage)) followers_.Wait(&mutex_);
-    if (operation.reached(stage)) {
+    bool late = false;
+    while (has_leader() && !operation.reached(stage) && !late) {
+      late = followers_.WaitWithTimeout(
+          &mutex_, endless ? absl::InfiniteDuration()
+                           : absl::FromChrono(deadline - Clock::now()));
+    }
+    if (late || operation.reached(stage)) {
       std::erase(waiters_, waiter);
-      return;
+      return operation.reached(stage);
     }
     ++turns_;
   }
-  Lead(operation, stage);
+  Lead(operation, stage, deadline);
   bool wake_background = false;
   {
     const absl::MutexLock lock(mutex_);
@@ -132,6 +157,7 @@ void Driver::Wait(const Operation& operation, Operation::Stage stage) {
     followers_.SignalAll();
   }
   if (wake_background) background_bell_.Ring();
+  return operation.reached(stage);
 }
 
 absl::StatusOr<int> Driver::Run(Submission&& submission) {
@@ -152,7 +178,8 @@ absl::StatusOr<std::unique_ptr<Buffer>> Driver::Allocate(size_t bytes) {
   return buffer;
 }
 
-void Driver::Lead(const Operation& operation, Operation::Stage stage) {
+void Driver::Lead(const Operation& operation, Operation::Stage stage,
+                  Clock::time_point deadline) {
   std::optional<Clock::time_point> idle_since;
   while (!operation.reached(stage)) {
     Operations advanced;
@@ -169,6 +196,11 @@ void Driver::Lead(const Operation& operation, Operation::Stage stage) {
       }
     }
     Announce(advanced);
+    if (deadline != Clock::time_point::max()) {
+      const absl::Duration left = absl::FromChrono(deadline - Clock::now());
+      if (left <= absl::ZeroDuration()) return;
+      if (alarm) alarm->timeout = std::min(alarm->timeout, left);
+    }
     if (!alarm) continue;
     {
       const absl::MutexLock lock(mutex_);

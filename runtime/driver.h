@@ -4,8 +4,10 @@
 #include <sys/types.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <thread>
@@ -35,7 +37,12 @@ namespace halay {
 // then, and nobody wakes it.
 class Driver {
  public:
-  static absl::StatusOr<std::shared_ptr<Driver>> Create();
+  // How often a waiter calls SessionOptions::interrupted.
+  static constexpr absl::Duration kInterruptionInterval =
+      absl::Milliseconds(100);
+
+  static absl::StatusOr<std::shared_ptr<Driver>> Create(
+      std::function<bool()> interrupted = {});
   ~Driver() { Stop(); }
 
   // Never waits for the engine.
@@ -50,9 +57,12 @@ class Driver {
   // Finishes every operation that was posted.
   void Stop();
 
-  // Between Start and Stop.
+  // After Start.
   void Wait(const Operation& operation, Operation::Stage stage)
       ABSL_LOCKS_EXCLUDED(mutex_);
+  // Returns whether the stage was reached.
+  bool WaitFor(const Operation& operation, Operation::Stage stage,
+               absl::Duration timeout) ABSL_LOCKS_EXCLUDED(mutex_);
   // Posts it, and waits until it is done and released.
   absl::StatusOr<int> Run(Submission&& submission);
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(size_t bytes);
@@ -70,7 +80,8 @@ class Driver {
 
   Tick SurveyCallers() ABSL_LOCKS_EXCLUDED(mutex_);
   void Deliver(Letter&& letter, bool will_wait) ABSL_LOCKS_EXCLUDED(mutex_);
-  void Lead(const Operation& operation, Operation::Stage stage);
+  void Lead(const Operation& operation, Operation::Stage stage,
+            std::chrono::steady_clock::time_point deadline);
   void RunInBackground();
   // One step for the background thread, and a sleep of at most `longest` if
   // there is no work and `turns` is still current. Nobody rings for a nap.
@@ -81,6 +92,7 @@ class Driver {
       ABSL_LOCKS_EXCLUDED(engine_mutex_, mutex_);
   bool has_leader() const { return turns_ % 2 == 1; }
 
+  std::function<bool()> interrupted_;
   Doorbell leader_bell_;
   Doorbell background_bell_;
 
@@ -102,6 +114,7 @@ class Driver {
   absl::Mutex engine_mutex_;
   std::vector<Letter> reading_ ABSL_GUARDED_BY(engine_mutex_);
   std::unique_ptr<Engine> engine_;
+  absl::Mutex stop_mutex_ ABSL_ACQUIRED_BEFORE(engine_mutex_);
   std::thread background_;
 };
 

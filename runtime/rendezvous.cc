@@ -277,8 +277,11 @@ absl::StatusOr<proto::Directory> Applicant::AwaitWelcome() {
   // The coordinator keeps the deadline, since it knows who is missing. The link
   // ends the stream if that stops answering.
   std::optional<CoordinatorEvent> event;
-  while (!(event = driver_.AwaitCoordinator(kHeartbeatInterval))) {
-    connections_.coordinator->Heartbeat();
+  while (!(event = driver_.AwaitCoordinator(Driver::kInterruptionInterval))) {
+    if (options_.interrupted && options_.interrupted()) {
+      return absl::CancelledError("the start was interrupted");
+    }
+    BeatIfDue();
   }
   if (!event->ok()) return Explain(event->status());
   const proto::CoordinatorMessage& message = **event;

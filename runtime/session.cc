@@ -17,6 +17,7 @@
 #include "runtime/rendezvous.h"
 #include "runtime/request.h"
 #include "runtime/submission.h"
+#include "runtime/timeline/switched_timeline.h"
 
 namespace halay {
 namespace {
@@ -57,6 +58,11 @@ bool Handle::Poll() const {
   return operation_ == nullptr || operation_->done();
 }
 
+bool Handle::WaitFor(absl::Duration timeout) {
+  return Poll() ||
+         driver_->WaitFor(*operation_, Operation::Stage::kEnqueued, timeout);
+}
+
 absl::Status Handle::WaitOnStream(void* stream) {
   if (!Poll()) driver_->Wait(*operation_, Operation::Stage::kEnqueued);
   if (Poll()) return Wait();
@@ -75,15 +81,24 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Start(
 
 absl::StatusOr<std::unique_ptr<Session>> Session::Enter(
     const SessionOptions& options, const std::string& last) {
-  absl::StatusOr<std::shared_ptr<Driver>> driver = Driver::Create();
+  absl::StatusOr<std::shared_ptr<Driver>> driver =
+      Driver::Create(options.interrupted);
   if (!driver.ok()) return driver.status();
   std::optional<proto::Group> group;
   if (!last.empty()) group.emplace().ParseFromString(last);
   absl::StatusOr<Connections> connections =
       Rendezvous(options, std::move(group), **driver);
   if (!connections.ok()) return connections.status();
+  SwitchedTimeline* switched = nullptr;
+  if (options.timeline_on_demand) {
+    auto both =
+        std::make_unique<SwitchedTimeline>(std::move(connections->timeline));
+    switched = both.get();
+    connections->timeline = std::move(both);
+  }
   auto engine = std::make_unique<Engine>(options, *connections);
   std::unique_ptr<Session> session(new Session(options, *driver, *connections));
+  session->switched_timeline_ = switched;
   session->reception_ = std::make_unique<Reception>(
       session->rank(), session->size(), engine->device(),
       /*timed=*/session->timeline() != nullptr);
@@ -157,6 +172,20 @@ absl::StatusOr<int> Session::Join() {
 
 absl::Status Session::Shutdown() {
   return driver_->Run({.kind = Submission::Kind::kLeave}).status();
+}
+
+void Session::Abort() { driver_->Stop(); }
+
+absl::Status Session::StartTimeline(const std::string& file) {
+  if (switched_timeline_ == nullptr) {
+    return absl::FailedPreconditionError("timeline_on_demand is not set");
+  }
+  return switched_timeline_->Start(file);
+}
+
+absl::Status Session::StopTimeline() {
+  return switched_timeline_ == nullptr ? absl::OkStatus()
+                                       : switched_timeline_->Stop();
 }
 
 SessionStats Session::stats() const {

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -24,6 +25,7 @@ namespace halay {
 class Driver;
 class Operation;
 class Reception;
+class SwitchedTimeline;
 struct Connections;
 
 struct SessionOptions {
@@ -52,6 +54,11 @@ struct SessionOptions {
   bool elastic = false;
   // Higher for a later process in the same slot.
   uint64_t incarnation = 0;
+  // Allows StartTimeline, for a few clock readings an operation.
+  bool timeline_on_demand = false;
+  // If set, a thread that waits calls this ten times a second, with none of the
+  // session's locks held. True aborts the session, or its start.
+  std::function<bool()> interrupted;
 };
 
 // How far a rank has got. Errors and `halay status` show it.
@@ -83,6 +90,9 @@ class Handle {
   absl::Status Wait();
   // Whether Wait would return at once.
   bool Poll() const;
+  // Waits for at most `timeout`, and returns whether WaitOnStream would then
+  // return at once. It does not call SessionOptions::interrupted.
+  bool WaitFor(absl::Duration timeout);
 
   // On a device: waits only until the work is enqueued, and makes `stream` wait
   // for the rest. The name is then free, the handle stands for no operation,
@@ -144,13 +154,20 @@ class Session {
   // had submitted before still runs; what it submits meanwhile is refused.
   absl::StatusOr<int> Join();
 
-  // Null unless a trace is being written. Lives as long as the session.
+  // Null unless a trace is or may be written. Lives as long as the session.
   Timeline* timeline() const { return timeline_.get(); }
+  // A trace of this rank alone, which the others need not know of.
+  // kFailedPrecondition without SessionOptions::timeline_on_demand.
+  absl::Status StartTimeline(const std::string& file);
+  absl::Status StopTimeline();
 
   // Leaves the job in good order, once this rank's operations have finished.
   // It waits for other ranks only while they need this one: to carry messages
   // for a process set that excludes it, or to write the timeline.
   absl::Status Shutdown();
+  // Leaves at once, as destroying the session does. Operations in flight, and
+  // all later ones, fail with kCancelled.
+  void Abort();
 
   SessionStats stats() const;
 
@@ -189,6 +206,7 @@ class Session {
   int local_size_;
   std::shared_ptr<Driver> driver_;
   std::unique_ptr<Timeline> timeline_;
+  SwitchedTimeline* switched_timeline_ = nullptr;  // The same, or null.
   std::unique_ptr<Reception> reception_;
 };
 

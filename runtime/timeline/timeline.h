@@ -41,6 +41,8 @@ class Timeline {
   // Leaves a valid file of what has arrived, even without Finish.
   virtual ~Timeline() = default;
 
+  // While it is not, spans are dropped and need not be made.
+  virtual bool recording() const { return true; }
   // Spans may overlap in any way.
   virtual void Add(Activity activity, std::string_view name,
                    Clock::time_point begin, Clock::time_point end) = 0;

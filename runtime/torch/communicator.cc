@@ -62,7 +62,7 @@ TensorRequest RequestOf(const AllToAllOptions& options) {
 }
 
 template <typename Result>
-Result WaitFor(TensorOperation& operation) {
+Result ResultOf(TensorOperation& operation) {
   const Tensors& results = operation.Wait();
   if constexpr (std::is_same_v<Result, Tensors>) {
     return results;
@@ -79,7 +79,7 @@ Result Run(const Communicator& communicator, TensorRequest request,
   request.grouped = std::is_same_v<Result, Tensors>;
   TensorOperation operation(communicator, std::move(request),
                             std::move(tensors));
-  return WaitFor<Result>(operation);
+  return ResultOf<Result>(operation);
 }
 
 }  // namespace
@@ -109,9 +109,14 @@ bool Pending<Result>::Poll() const {
 }
 
 template <typename Result>
+bool Pending<Result>::WaitFor(absl::Duration timeout) {
+  return operation_ == nullptr || operation_->WaitFor(timeout);
+}
+
+template <typename Result>
 Result Pending<Result>::Wait() {
   if (operation_ == nullptr) Refuse("Wait", "the operation has been moved");
-  return WaitFor<Result>(*operation_);
+  return ResultOf<Result>(*operation_);
 }
 
 template class Pending<at::Tensor>;
@@ -126,7 +131,9 @@ Communicator::Communicator()
     : Communicator(ValueOrThrow(SessionOptions::FromEnvironment())) {}
 
 Communicator::Communicator(const SessionOptions& options)
-    : membership_(std::make_shared<Membership>(options)) {}
+    : membership_(
+          std::make_shared<Membership>(ValueOrThrow(Session::Start(options)))) {
+}
 
 int Communicator::rank() const { return session().rank(); }
 int Communicator::size() const { return session().size(); }
@@ -252,5 +259,11 @@ std::vector<int> Communicator::RanksOf(int process_set) const {
 }
 
 void Communicator::Shutdown() const { membership_->Shutdown(); }
+
+Communicator Communicator::Regroup() const {
+  Communicator next = *this;
+  next.membership_ = membership_->Regroup();
+  return next;
+}
 
 }  // namespace halay

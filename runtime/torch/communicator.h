@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/time/time.h"
 #include "runtime/collective.h"
 #include "runtime/session.h"
 
@@ -82,6 +83,8 @@ class [[nodiscard]] Pending {
 
   // Whether the operation has ended, well or not.
   bool Poll() const;
+  // Waits for at most `timeout`, and returns whether Wait would not block.
+  bool WaitFor(absl::Duration timeout);
   // On a GPU the current stream waits, and the host does not wait for the
   // device. A second call has the same outcome.
   Result Wait();
@@ -173,6 +176,8 @@ class Communicator {
 
   // Leaves the job in good order. Calling it again does nothing.
   void Shutdown() const;
+  // In an elastic job: leaves this group, and returns a member of the next.
+  Communicator Regroup() const;
 
  private:
   friend class Membership;

@@ -74,13 +74,16 @@ at::Tensor NoEntries(const at::Tensor& parameter, int64_t sparse_dim) {
 
 GradientExchange::GradientExchange(Communicator communicator, std::string name,
                                    const DistributedOptimizerOptions& options,
-                                   const std::vector<at::Tensor>& parameters)
+                                   const std::vector<at::Tensor>& parameters,
+                                   Refusal refusal)
     : communicator_(std::move(communicator)),
       name_(std::move(name)),
       options_(options),
       member_ranks_(
           Membership::Of(communicator_).SeatIn(options.process_set).members),
-      pool_(communicator_.session()) {
+      refusal_(std::move(refusal)),
+      pool_(communicator_.session()),
+      passes_per_step_(options.backward_passes_per_step) {
   const absl::MutexLock lock(mutex_);
   Enroll(parameters);
 }
@@ -90,10 +93,21 @@ bool GradientExchange::underway() const {
   return underway_;
 }
 
+bool GradientExchange::edits_gradients() const {
+  const absl::MutexLock lock(mutex_);
+  return edits_gradients_;
+}
+
+void GradientExchange::SetPassesPerStep(int passes) {
+  const absl::MutexLock lock(mutex_);
+  passes_per_step_ = passes;
+}
+
 void GradientExchange::BeforeAccumulation(int index) {
   const absl::MutexLock lock(mutex_);
   Member& member = members_[index];
-  if (member.passes == options_.backward_passes_per_step) {
+  if (member.ready || member.passes >= passes_per_step_) {
+    if (refusal_) refusal_(index);
     Refuse(name_, "parameter ", index, " got more than ", member.passes,
            " gradient(s) since the last step, Synchronize or zero_grad of the "
            "DistributedOptimizer; raise backward_passes_per_step");
@@ -109,19 +123,20 @@ void GradientExchange::AfterAccumulation(int index) {
   // A node may pass on an undefined gradient.
   if (!member.parameter.grad().defined()) return;
   ++member.passes;
-  if (member.bucket < 0) return;
   const c10::NoGradGuard no_grad;
-  Gather(member.parameter, member.view);
+  if (member.bucket >= 0) Gather(member.parameter, member.view);
+  member.version = member.parameter.grad()._version();
+  if (member.bucket < 0) return;
   if (!member.view.is_cpu()) member.stream = StreamOf(member.view);
+  member.ready = member.passes == passes_per_step_ && !edits_gradients_;
   Bucket& bucket = buckets_[member.bucket];
-  if (member.passes == options_.backward_passes_per_step &&
-      ++bucket.ready == std::ssize(bucket.members)) {
+  if (member.ready && ++bucket.ready == std::ssize(bucket.members)) {
     Launch(bucket);
   }
 }
 
 void GradientExchange::Finish(const std::vector<at::Tensor>& parameters,
-                              bool discarding) {
+                              bool discarding, uint32_t fingerprint) {
   const absl::MutexLock lock(mutex_);
   const c10::NoGradGuard no_grad;
   const absl::Cleanup end = [this] {
@@ -129,8 +144,9 @@ void GradientExchange::Finish(const std::vector<at::Tensor>& parameters,
     EndRound();
   };
   Enroll(parameters);
+  if (!discarding) LookForEdits();
   for (Member& member : members_) ShareOutLastSum(member);
-  const std::vector<Entry> census = TakeCensus(discarding);
+  const std::vector<Entry> census = TakeCensus(discarding, fingerprint);
   const auto exists = [&](int index) { return census[index].form != kAbsent; };
   const auto launch_if_needed = [&](Bucket& bucket) {
     mutex_.AssertHeld();
@@ -196,10 +212,24 @@ void GradientExchange::Enroll(const std::vector<at::Tensor>& parameters) {
   }
 }
 
+// No bucket exists in the first round, so a program that does this at every
+// step is found out before it can race with a transfer.
+void GradientExchange::LookForEdits() {
+  for (const Member& member : members_) {
+    const at::Tensor& gradient = member.parameter.grad();
+    if (member.passes < passes_per_step_ || FormOf(gradient) != kDense)
+      continue;
+    // Gradients that autograd cut from one tensor share its version.
+    const bool shared =
+        member.bucket < 0 && gradient.storage().nbytes() != gradient.nbytes();
+    edits_gradients_ |= !shared && gradient._version() != member.version;
+  }
+}
+
 std::vector<GradientExchange::Entry> GradientExchange::TakeCensus(
-    bool discarding) {
+    bool discarding, uint32_t fingerprint) {
   std::vector<Entry> census;
-  census.reserve(members_.size() + 1);
+  census.reserve(members_.size() + 2);
   for (const Member& member : members_) {
     const bool placed = member.bucket >= 0;
     const bool has_left = placed && buckets_[member.bucket].flight;
@@ -210,6 +240,7 @@ std::vector<GradientExchange::Entry> GradientExchange::TakeCensus(
                          : DimensionOrderOf(member.parameter)});
   }
   census.push_back({discarding ? 1 : 0, discarding ? 0 : 1});
+  census.push_back({fingerprint, -int64_t{fingerprint}});
   static_assert(sizeof(Entry) == 2 * sizeof(int64_t));
   communicator_.Allreduce(
       at::from_blob(census.data(), {std::ssize(census), 2}, at::kLong),
@@ -217,6 +248,10 @@ std::vector<GradientExchange::Entry> GradientExchange::TakeCensus(
        .process_set = options_.process_set,
        .op = ReduceOp::kMax,
        .in_place = true});
+  if (const auto [most, minus_least] = census.back(); most != -minus_least) {
+    Refuse(name_, "the ranks' parameters differ in name, order, type or shape");
+  }
+  census.pop_back();
   return census;
 }
 
@@ -315,6 +350,7 @@ void GradientExchange::EndRound() {
   underway_ = false;
   for (Member& member : members_) {
     member.passes = 0;
+    member.ready = false;
     member.stream.reset();
   }
   for (Bucket& bucket : buckets_) {

@@ -5,6 +5,7 @@
 #include <c10/core/Stream.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -30,16 +31,26 @@ namespace halay {
 // full.
 class GradientExchange {
  public:
+  // Throws, given the index of a parameter that gets a gradient too many.
+  using Refusal = std::function<void(int)>;
+
   GradientExchange(Communicator communicator, std::string name,
                    const DistributedOptimizerOptions& options,
-                   const std::vector<at::Tensor>& parameters);
+                   const std::vector<at::Tensor>& parameters,
+                   Refusal refusal = {});
 
   // Whether a backward pass has added to a gradient in this round.
   bool underway() const;
+  // Whether the program has changed a gradient between a backward pass and
+  // Finish. From then on no bucket leaves before Finish.
+  bool edits_gradients() const;
+  void SetPassesPerStep(int passes);
 
   // `parameters` may have grown since the last round. Throws on all ranks if
-  // only some are `discarding` the result, for then they are a round apart.
-  void Finish(const std::vector<at::Tensor>& parameters, bool discarding);
+  // only some are `discarding` the result, for then they are a round apart, or
+  // if their `fingerprint`s of the parameters differ.
+  void Finish(const std::vector<at::Tensor>& parameters, bool discarding,
+              uint32_t fingerprint = 0);
 
  private:
   struct Member {
@@ -48,6 +59,8 @@ class GradientExchange {
     int64_t dimension_order = 0;
     at::Tensor view;  // Its place in the bucket.
     int passes = 0;
+    bool ready = false;                 // Counted in its bucket.
+    int64_t version = 0;                // Of its gradient, after the last pass.
     std::optional<c10::Stream> stream;  // On which a hook last wrote the view.
     // With kSum: the last round's result, and its version then.
     at::Tensor sum;
@@ -77,9 +90,10 @@ class GradientExchange {
 
   void Enroll(const std::vector<at::Tensor>& parameters)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void LookForEdits() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // After the parameters' entries comes one more: whether any rank is
   // discarding, and whether any is not.
-  std::vector<Entry> TakeCensus(bool discarding)
+  std::vector<Entry> TakeCensus(bool discarding, uint32_t fingerprint)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Returns the members of the buckets that this rank has yet to make.
   std::vector<std::vector<int>> NewBuckets(const std::vector<Entry>& census)
@@ -98,10 +112,13 @@ class GradientExchange {
   const std::string name_;
   const DistributedOptimizerOptions options_;
   const int member_ranks_;
+  const Refusal refusal_;
   BufferPool pool_;
 
   // Autograd has a thread for each device.
   mutable absl::Mutex mutex_;
+  int passes_per_step_ ABSL_GUARDED_BY(mutex_);
+  bool edits_gradients_ ABSL_GUARDED_BY(mutex_) = false;
   bool underway_ ABSL_GUARDED_BY(mutex_) = false;
   std::unordered_set<const void*> enrolled_ ABSL_GUARDED_BY(mutex_);
   std::vector<Bucket> buckets_ ABSL_GUARDED_BY(mutex_);

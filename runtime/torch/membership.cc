@@ -12,8 +12,8 @@
 
 namespace halay {
 
-Membership::Membership(const SessionOptions& options)
-    : session_(ValueOrThrow(Session::Start(options))) {}
+Membership::Membership(std::unique_ptr<Session> session)
+    : session_(std::move(session)) {}
 
 Membership::~Membership() {
   if (left_ || probe_.unwinding()) return;
@@ -25,6 +25,11 @@ Membership::~Membership() {
 
 void Membership::Shutdown() {
   if (!left_.exchange(true)) ThrowIfError(session_->Shutdown());
+}
+
+std::shared_ptr<Membership> Membership::Regroup() {
+  if (session_->elastic()) left_ = true;
+  return std::make_shared<Membership>(ValueOrThrow(session_->Regroup()));
 }
 
 Membership::Seat Membership::SeatIn(int process_set) const {

@@ -33,13 +33,15 @@ class Membership {
  public:
   static Membership& Of(const Communicator& communicator);
 
-  explicit Membership(const SessionOptions& options);
+  explicit Membership(std::unique_ptr<Session> session);
   Membership(const Membership&) = delete;
   Membership& operator=(const Membership&) = delete;
   ~Membership();
 
   Session& session() const { return *session_; }
   void Shutdown();
+  // Leaves this membership for the job's next group.
+  std::shared_ptr<Membership> Regroup();
 
   // This rank's place in a process set. Throws if it is no member.
   struct Seat {

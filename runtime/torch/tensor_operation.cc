@@ -175,6 +175,11 @@ bool TensorOperation::Poll() const {
       flights_, [](const Flight& flight) { return flight.handle.Poll(); });
 }
 
+bool TensorOperation::WaitFor(absl::Duration timeout) {
+  return std::ranges::all_of(
+      flights_, [&](Flight& flight) { return flight.handle.WaitFor(timeout); });
+}
+
 const std::vector<at::Tensor>& TensorOperation::Wait() {
   if (!finished_) Finish();
   if (error_) std::rethrow_exception(error_);

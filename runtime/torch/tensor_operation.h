@@ -41,6 +41,8 @@ class TensorOperation {
 
   void Submit();
   bool Poll() const;
+  // After Submit. The timeout is for each of its parts.
+  bool WaitFor(absl::Duration timeout);
   // One result for each tensor. Submits first, if that has not been done.
   const std::vector<at::Tensor>& Wait();
   // After Wait, for an all-to-all.
