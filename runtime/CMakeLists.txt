@@ -19,3 +19,6 @@ target_link_libraries(halay PRIVATE halay_access halay_host halay_nccl halay_rep
                       Threads::Threads)
 
 add_subdirectory(torch)
+if(HALAY_PYTHON AND NOT HALAY_SANITIZE)
+  add_subdirectory(python)
+endif()

@@ -10,6 +10,8 @@
 
 namespace halay {
 
+bool IsCudaBuild();
+
 // LibTorch's current stream, on this thread, of a CUDA device. Touches no other
 // device.
 DeviceStream CurrentStream(c10::Device device);

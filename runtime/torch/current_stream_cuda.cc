@@ -5,6 +5,8 @@
 
 namespace halay {
 
+bool IsCudaBuild() { return true; }
+
 DeviceStream CurrentStream(c10::Device device) {
   const c10::cuda::CUDAStream stream =
       c10::cuda::getCurrentCUDAStream(device.index());

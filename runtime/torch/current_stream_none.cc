@@ -4,6 +4,8 @@
 
 namespace halay {
 
+bool IsCudaBuild() { return false; }
+
 DeviceStream CurrentStream(c10::Device device) {
   throw CollectiveError(absl::InvalidArgumentError(
       "a tensor is on " + device.str() + ", but Halay was built without CUDA"));

@@ -9,7 +9,8 @@ from pathlib import Path
 from linter.clang_tidy import check_in_some_flavour
 from linter.workspace import Workspace
 
-LANGUAGES = dict.fromkeys((".cc", ".h", ".cu", ".cuh"), "c++") | {".py": "python", ".sh": "shell"}
+LANGUAGES = dict.fromkeys((".cc", ".h", ".cu", ".cuh"), "c++") | {".sh": "shell"}
+LANGUAGES |= dict.fromkeys((".py", ".pyi"), "python")
 
 
 def language(file: Path) -> str | None:

@@ -167,5 +167,9 @@ build_headers() {
 # clang-tidy needs the compile commands and the generated headers, no objects.
 generate_headers() { with_lock "$HALAY_BUILD_DIR/.lock" build_headers; }
 
-# Makes the programs just built the ones that PATH finds.
-enter_build() { export PATH=$HALAY_BUILD_DIR/bin:$PATH; }
+# Makes what was just built the programs that PATH finds, and the package that
+# Python imports.
+enter_build() {
+  export PATH=$HALAY_BUILD_DIR/bin:$PATH
+  export PYTHONPATH=$HALAY_BUILD_DIR/python${PYTHONPATH:+:$PYTHONPATH}
+}

@@ -1,0 +1,28 @@
+# The Python package, in python/ of the build folder.
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+halay_import(torch_python pybind11/pybind11.h torch_python)
+
+set(folder "${PROJECT_BINARY_DIR}/python")
+Python_add_library(halay_python MODULE WITH_SOABI flights.cc module.cc)
+target_link_libraries(halay_python PRIVATE halay_torch deps::torch_python
+                      absl::cleanup absl::flat_hash_map)
+# Python's process holds other libraries' C++ too, and none should see ours.
+target_link_options(halay_python PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(halay_python PROPERTIES OUTPUT_NAME _halay
+                      LIBRARY_OUTPUT_DIRECTORY "${folder}"
+                      CXX_VISIBILITY_PRESET hidden)
+halay_add_to_group(programs halay_python)
+
+file(MAKE_DIRECTORY "${folder}")
+file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/halay" "${folder}/halay" SYMBOLIC)
+
+if(HALAY_CUDA_ROOT)
+  # A process holds one LibTorch, so Python must import the CUDA build's too.
+  set(packages lib/python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}/site-packages)
+  file(GLOB found "${HALAY_CUDA_ROOT}/${packages}/*torch*"
+                  "${HALAY_CUDA_ROOT}/${packages}/triton*")
+  foreach(package IN LISTS found)
+    cmake_path(GET package FILENAME name)
+    file(CREATE_LINK "${package}" "${folder}/${name}" SYMBOLIC)
+  endforeach()
+endif()

@@ -1,0 +1,1 @@
+"""Halay for Python. `halay.torch` has the interface of `horovod.torch`."""
