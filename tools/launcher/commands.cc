@@ -28,6 +28,19 @@ constexpr auto kRankDefaults =
         {"UCX_HANDLE_ERRORS", "none"},
     });
 
+// What torch.distributed's env:// rendezvous reads, and its programs do.
+void AddTorchrunVariables(int rank, int size, int port, Command& command) {
+  command.environment.insert({{"RANK", absl::StrCat(rank)},
+                              {"WORLD_SIZE", absl::StrCat(size)},
+                              {"LOCAL_RANK", absl::StrCat(rank)},
+                              {"LOCAL_WORLD_SIZE", absl::StrCat(size)},
+                              {"GROUP_RANK", "0"},
+                              {"MASTER_ADDR", "127.0.0.1"},
+                              {"MASTER_PORT", absl::StrCat(port)},
+                              // Rank 0 would leave the store to an outer agent.
+                              {"TORCHELASTIC_USE_AGENT_STORE", std::nullopt}});
+}
+
 }  // namespace
 
 Command CoordinatorCommand(const RunOptions& options,
@@ -74,6 +87,9 @@ Command RankCommand(const RunOptions& options, const JobFacts& job, int slot,
     command.environment[kElasticVariable] = "1";
     command.environment[kIncarnationVariable] = absl::StrCat(incarnation);
     command.environment[kJobIdVariable] = job.id;
+  }
+  if (job.master_port) {
+    AddTorchrunVariables(slot, job.size, *job.master_port, command);
   }
   if (options.timeline) {
     command.environment[kTimelineVariable] = options.timeline;

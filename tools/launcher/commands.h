@@ -24,6 +24,7 @@ struct JobFacts {
   std::string coordinator;
   std::optional<std::string> token;
   int failure_fd = -1;
+  std::optional<int> master_port;  // If ranks get torchrun's variables.
 };
 
 // What goes before each line of a rank's output.

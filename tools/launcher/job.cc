@@ -29,6 +29,7 @@
 #include "tools/launcher/placement.h"
 #include "tools/launcher/process_tree.h"
 #include "tools/launcher/ranks.h"
+#include "tools/launcher/reserved_port.h"
 #include "tools/launcher/secrets.h"
 #include "tools/launcher/verdict.h"
 
@@ -93,6 +94,7 @@ class Job : private CoordinatorKeeper::Listener {
   OutputRelay& relay_;
 
   JobFacts facts_;
+  ReservedPort master_port_;
   std::vector<Core> cores_;
   std::optional<double> quota_;
   // The ranks that the cores are divided among, if that never has to change.
@@ -155,6 +157,13 @@ std::optional<Verdict> Job::Start() {
   if (!cores.ok()) return Failure(cores.status());
   cores_ = *std::move(cores);
   quota_ = CpuQuota();
+  // A process group of torch.distributed cannot change its members.
+  if (options_.torchrun_variables && !options_.elastic()) {
+    absl::StatusOr<ReservedPort> port = ReservePort();
+    if (!port.ok()) return Failure(port.status());
+    master_port_ = *std::move(port);
+    facts_.master_port = master_port_.number;
+  }
 
   if (options_.discovery_script) {
     if (auto verdict = AwaitSlots(*options_.discovery_script)) return verdict;

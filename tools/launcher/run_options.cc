@@ -157,9 +157,9 @@ absl::StatusOr<RunOptions> ParseRunOptions(std::span<const std::string> words) {
           setting.typed,
           " is not supported: halay run starts ranks on this host only");
     }
-    if (name == "--no_bind") {
+    if (name == "--no_bind" || name == "--no_torchrun_env") {
       if (joined) return Refuse(setting.typed, " takes no value");
-      options.bind = false;
+      (name == "--no_bind" ? options.bind : options.torchrun_variables) = false;
       continue;
     }
     const bool has_value = joined || next != words.end();

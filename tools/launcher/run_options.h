@@ -21,6 +21,7 @@ struct RunOptions {
   bool help = false;  // If set, the rest is meaningless.
   std::optional<int> ranks;
   bool bind = true;
+  bool torchrun_variables = true;  // Never in an elastic job.
   absl::Duration grace_period = absl::Seconds(5);
   // Replaces it after a SIGTERM, for ranks that save their work. SageMaker
   // kills the launcher itself after 120 s.
@@ -52,6 +53,7 @@ Options (- and _ are the same):
   --grace_period SECONDS       The time between SIGTERM and SIGKILL (default 5,
                                or 115 for ranks that write a checkpoint)
   --no_bind                    Do not bind ranks to cores
+  --no_torchrun_env            Do not set RANK, WORLD_SIZE, MASTER_PORT and so on
   --timeline FILE              Write a Perfetto trace of all ranks
   -h, --help                   Print this help
 
