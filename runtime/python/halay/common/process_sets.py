@@ -8,7 +8,7 @@ from halay.common.membership import MEMBERSHIP
 
 
 class ProcessSet:
-    """Until it is added, its id and the answers of its methods are None."""
+    """Until it is added, its id, size and rank are None."""
 
     process_set_id: int | None = None
     mpi_comm = None
@@ -22,15 +22,14 @@ class ProcessSet:
         return None if self.process_set_id is None else len(self.ranks)
 
     def rank(self) -> int | None:
-        """This rank's place in the set, or -1 if it has none."""
+        """This rank's place in the set."""
         if self.process_set_id is None:
             return None
-        own = MEMBERSHIP.require_topology().rank
-        return self.ranks.index(own) if own in self.ranks else -1
+        id_of(self)
+        return self.ranks.index(MEMBERSHIP.require_topology().rank)
 
-    def included(self) -> bool | None:
-        place = self.rank()
-        return None if place is None else place >= 0
+    def included(self) -> bool:
+        return MEMBERSHIP.require_topology().rank in self.ranks
 
     def __str__(self) -> str:
         return (

@@ -73,6 +73,12 @@ def check_root(root_rank: int, process_set: ProcessSet) -> int:
     return operator.index(root_rank)
 
 
+def _check_rows(tensor: Tensor) -> Tensor:
+    if isinstance(tensor, Tensor) and tensor.dim() == 0:
+        raise ValueError("a scalar has no rows to deal out to the ranks")
+    return tensor
+
+
 def _check_splits(
     tensor: Tensor, splits: Tensor | Sequence[int] | None, process_set: ProcessSet
 ) -> list[int]:
@@ -83,8 +89,7 @@ def _check_splits(
         rows = [] if listed is None else list(map(operator.index, listed))
     except TypeError:
         raise ValueError(f"splits must be a list of whole numbers, not {splits!r}") from None
-    if tensor.dim() == 0:
-        return rows  # All ranks are told.
+    _check_rows(tensor)
     if not rows and len(tensor) % members:
         raise ValueError(f"without splits, {len(tensor)} rows do not divide among {members} ranks")
     if rows and len(rows) != members:
@@ -339,7 +344,7 @@ def reducescatter(
         Tensor,
         _reduce(
             REDUCE_SCATTER,
-            tensor,
+            _check_rows(tensor),
             name,
             process_set,
             compression,
@@ -359,7 +364,14 @@ def reducescatter_async(
     postscale_factor: float = 1.0,
 ) -> int:
     return start(
-        REDUCE_SCATTER, tensor, name, process_set, False, op, prescale_factor, postscale_factor
+        REDUCE_SCATTER,
+        _check_rows(tensor),
+        name,
+        process_set,
+        False,
+        op,
+        prescale_factor,
+        postscale_factor,
     )
 
 
@@ -376,7 +388,7 @@ def grouped_reducescatter(
         list[Tensor],
         _reduce(
             REDUCE_SCATTER,
-            list(tensors),
+            list(map(_check_rows, tensors)),
             name,
             process_set,
             compression,
@@ -397,7 +409,7 @@ def grouped_reducescatter_async(
 ) -> int:
     return start(
         REDUCE_SCATTER,
-        list(tensors),
+        list(map(_check_rows, tensors)),
         name,
         process_set,
         False,
@@ -408,7 +420,6 @@ def grouped_reducescatter_async(
 
 
 def barrier(process_set: ProcessSet = global_process_set) -> None:
-    MEMBERSHIP.require_topology()
     MEMBERSHIP.require_job().barrier(id_of(process_set))
 
 

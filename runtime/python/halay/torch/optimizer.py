@@ -145,7 +145,7 @@ class _DistributedOptimizer(Optimizer):
         elif not self._skipping and not self._scaled:
             warnings.warn(
                 "optimizer.step() called without optimizer.skip_synchronize() context after "
-                "optimizer.synchronize(). The gradients are combined a second time.",
+                "optimizer.synchronize(). That can cost a second exchange of the gradients.",
                 stacklevel=3,
             )
             self.synchronize()

@@ -1,0 +1,38 @@
+"""Runs Python programs as jobs."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+from tests.conftest import ROOT
+
+HERE = Path(__file__).resolve().parent
+
+
+def start(build_dir, ranks, *arguments, flags=(), **variables):
+    command = [build_dir / "bin" / "halay", "run", "-np", ranks, *flags, sys.executable, *arguments]
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | variables
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return subprocess.Popen(list(map(str, command)), env=env, cwd=ROOT, text=True, **pipes)
+
+
+def finish(job):
+    """Returns its exit code and all that it printed."""
+    with job:
+        try:
+            output, _ = job.communicate(timeout=600)
+        finally:
+            job.terminate()
+    return job.returncode, output
+
+
+def succeed(build_dir, ranks, *arguments, **options):
+    code, output = finish(start(build_dir, ranks, *arguments, **options))
+    assert code == 0, output
+    return output
+
+
+def program(body):
+    return ["-c", "import torch, halay.torch as hvd\n" + textwrap.dedent(body)]
