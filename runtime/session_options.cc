@@ -8,11 +8,13 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
 #include "coordinator/address.h"
 #include "coordinator/credentials.h"
 #include "coordinator/options.h"
 #include "runtime/launch_contract.h"
 #include "runtime/session.h"
+#include "runtime/setting_variables.h"
 
 namespace halay {
 namespace {
@@ -77,6 +79,12 @@ absl::StatusOr<SessionOptions> SessionOptions::FromEnvironment() {
   options.local_rank = options.rank % std::max(options.local_size, 1);
   status.Update(ReadNumber(kLocalRankVariable, 0, options.local_size - 1,
                            options.local_rank));
+  int start_seconds = 0;
+  status.Update(ReadNumber(Variable(kStartTimeoutVariable).empty()
+                               ? kHorovodStartTimeoutVariable
+                               : kStartTimeoutVariable,
+                           1, kLongestStartSeconds, start_seconds));
+  if (start_seconds > 0) options.start_timeout = absl::Seconds(start_seconds);
   if (!status.ok()) return status;
 
   absl::StatusOr<coordinator::Credentials> credentials =
@@ -84,6 +92,10 @@ absl::StatusOr<SessionOptions> SessionOptions::FromEnvironment() {
   if (!credentials.ok()) return credentials.status();
   options.credentials = *std::move(credentials);
   options.timeline = Variable(kTimelineVariable);
+  if (options.timeline.empty() &&
+      Variable(kHorovodTimelineVariable) != kTimelineOnDemand) {
+    options.timeline = Variable(kHorovodTimelineVariable);
+  }
   options.coordinator = Variable(kCoordinatorVariable);
   if (!options.coordinator.empty()) {
     status = coordinator::Address::Parse(options.coordinator).status();

@@ -15,6 +15,7 @@ halay_add_to_group(programs halay_python)
 
 file(MAKE_DIRECTORY "${folder}")
 file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/halay" "${folder}/halay" SYMBOLIC)
+add_subdirectory(horovod_shim)
 
 if(HALAY_CUDA_ROOT)
   # A process holds one LibTorch, so Python must import the CUDA build's too.

@@ -1,11 +1,18 @@
+find_package(yaml-cpp CONFIG REQUIRED)
+
 halay_library(halay_launcher
-  SOURCES child.cc commands.cc console.cc coordinator_keeper.cc discovery.cc
-          elastic_policy.cc failure_report.cc guard.cc host_list.cc job.cc
-          notice_channel.cc output_relay.cc placement.cc process.cc
-          process_tree.cc ranks.cc reserved_port.cc run_options.cc secrets.cc
+  SOURCES build_report.cc child.cc commands.cc config_file.cc console.cc
+          coordinator_keeper.cc discovery.cc elastic_policy.cc failure_report.cc
+          fixed_hosts.cc guard.cc horovod_environment.cc host_list.cc job.cc
+          notice_channel.cc option_table.cc output_relay.cc placement.cc
+          process.cc process_tree.cc python_package.cc rank_logs.cc ranks.cc
+          reserved_port.cc run_options.cc secrets.cc setting.cc small_file.cc
           this_host.cc verdict.cc
   DEPS absl::statusor absl::strings absl::synchronization absl::time deps::hwloc
        Threads::Threads)
+target_link_libraries(halay_launcher PRIVATE yaml-cpp::yaml-cpp)
+set_source_files_properties(build_report.cc PROPERTIES COMPILE_DEFINITIONS
+                            HALAY_WITH_NCCL=$<BOOL:${HALAY_CUDA}>)
 
 # The target name halay is left to libhalay.
 halay_program(halay_command SOURCES main.cc DEPS halay_launcher)

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "runtime/launch_contract.h"
 #include "tools/launcher/console.h"
+#include "tools/launcher/horovod_environment.h"
 
 namespace halay::launcher {
 namespace {
@@ -88,6 +89,9 @@ Command RankCommand(const RunOptions& options, const JobFacts& job, int slot,
     command.environment[kIncarnationVariable] = absl::StrCat(incarnation);
     command.environment[kJobIdVariable] = job.id;
   }
+  command.environment.insert(options.environment.begin(),
+                             options.environment.end());
+  AddHorovodVariables(slot, job.size, options.elastic(), command);
   if (job.master_port) {
     AddTorchrunVariables(slot, job.size, *job.master_port, command);
   }

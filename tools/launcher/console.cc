@@ -10,6 +10,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
 
 namespace halay::launcher {
 namespace {
@@ -48,7 +50,11 @@ std::optional<int> TerminalColumns() {
 
 bool Console::Feed(Stream& stream, std::string_view bytes) {
   const bool draws = terminal_ && stream.destination == STDERR_FILENO;
-  std::string lines;
+  Lines lines;
+  if (stream.timestamps) {
+    lines.time = absl::FormatTime("%Y-%m-%d %H:%M:%E3S ", absl::Now(),
+                                  absl::LocalTimeZone());
+  }
   for (const char byte : bytes) {
     if (byte == '\n') {
       EndLine(stream, lines);
@@ -59,7 +65,8 @@ bool Console::Feed(Stream& stream, std::string_view bytes) {
       stream.partial += byte;
     }
   }
-  if (draws || !lines.empty()) Print(stream.destination, lines);
+  Log(stream, lines.logged);
+  if (draws || !lines.shown.empty()) Print(stream.destination, lines.shown);
   return health_[stream.destination] != Health::kClosed;
 }
 
@@ -73,11 +80,23 @@ void Console::Say(std::string_view message) {
 
 // As on a terminal, a line overwrites its stream's bar, and a bare newline
 // keeps it. That also makes "text\r\n" an ordinary line.
-void Console::EndLine(Stream& stream, std::string& lines) {
-  absl::StrAppend(&lines, stream.tag,
-                  stream.partial.empty() ? stream.bar : stream.partial, "\n");
+void Console::EndLine(Stream& stream, Lines& lines) {
+  const std::string& text =
+      stream.partial.empty() ? stream.bar : stream.partial;
+  absl::StrAppend(&lines.shown, lines.time, stream.tag, text, "\n");
+  if (stream.log.valid())
+    absl::StrAppend(&lines.logged, lines.time, text, "\n");
   stream.partial.clear();
   stream.bar.clear();
+}
+
+void Console::Log(Stream& stream, std::string_view lines) {
+  const int error = WriteAll(stream.log.get(), lines);
+  if (error == 0) return;
+  stream.log = UniqueFd();
+  Say(absl::StrCat("the file for ", stream.tag,
+                   stream.destination == STDOUT_FILENO ? "stdout" : "stderr",
+                   " ends here: ", std::strerror(error)));
 }
 
 void Console::EndBar(Stream& stream) {

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "tools/launcher/unique_fd.h"
+
 namespace halay::launcher {
 
 // The width of the terminal on stderr, if there is one.
@@ -22,8 +24,10 @@ class Console {
   struct Stream {
     std::string tag;
     int destination = -1;  // STDOUT_FILENO or STDERR_FILENO.
-    std::string partial;   // Text whose line has not ended yet.
-    std::string bar;       // The latest text that ended in a carriage return.
+    bool timestamps = false;
+    UniqueFd log{-1};     // If valid, gets the lines too, without the tag.
+    std::string partial;  // Text whose line has not ended yet.
+    std::string bar;      // The latest text that ended in a carriage return.
   };
 
   // Returns false once nobody reads the stream's destination.
@@ -38,7 +42,15 @@ class Console {
  private:
   enum class Health { kGood, kFailing, kClosed };
 
-  void EndLine(Stream& stream, std::string& lines);
+  // The whole lines of one Feed.
+  struct Lines {
+    std::string time;  // What goes before each, if anything.
+    std::string shown;
+    std::string logged;
+  };
+
+  static void EndLine(Stream& stream, Lines& lines);
+  void Log(Stream& stream, std::string_view lines);
   void EndBar(Stream& stream);
   // Erases the bar, writes `lines` and draws the current bar.
   void Print(int destination, std::string_view lines);

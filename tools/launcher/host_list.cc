@@ -59,9 +59,11 @@ absl::StatusOr<HostSlots> ParseLine(std::string_view line, int default_slots) {
 }  // namespace
 
 absl::StatusOr<std::vector<HostSlots>> ParseHostList(std::string_view text,
-                                                     int default_slots) {
+                                                     int default_slots,
+                                                     Repeats repeats,
+                                                     std::string_view unit) {
   std::vector<HostSlots> hosts;
-  std::map<std::string, int> seen;
+  std::map<std::string, size_t> places;
   size_t number = 0;
   for (const std::string_view whole : absl::StrSplit(text, '\n')) {
     ++number;
@@ -70,7 +72,7 @@ absl::StatusOr<std::vector<HostSlots>> ParseHostList(std::string_view text,
     line = absl::StripAsciiWhitespace(line);
     const auto refuse = [&](std::string_view problem) {
       return absl::InvalidArgumentError(absl::StrCat(
-          "line ", number, ", '",
+          unit, " ", number, ", '",
           absl::CHexEscape(line.substr(0, kMaxQuotedBytes)), "', ", problem));
     };
     // A comment would otherwise hide the lines after it.
@@ -82,12 +84,18 @@ absl::StatusOr<std::vector<HostSlots>> ParseHostList(std::string_view text,
     absl::StatusOr<HostSlots> entry =
         ParseLine(absl::AsciiStrToLower(line), default_slots);
     if (!entry.ok()) return refuse(entry.status().message());
-    const auto [earlier, is_new] = seen.emplace(entry->host, entry->slots);
-    if (earlier->second != entry->slots) {
-      return refuse(absl::StrCat("repeats a host that had ", earlier->second,
-                                 " for its slots"));
+    const auto [place, is_new] = places.emplace(entry->host, hosts.size());
+    if (is_new) {
+      hosts.push_back(*std::move(entry));
+      continue;
     }
-    if (is_new) hosts.push_back(*std::move(entry));
+    int& slots = hosts[place->second].slots;
+    if (repeats == Repeats::kAdd) {
+      slots = std::min(slots + entry->slots, kMaxSlots);
+    } else if (slots != entry->slots) {
+      return refuse(
+          absl::StrCat("repeats a host that had ", slots, " for its slots"));
+    }
   }
   return hosts;
 }

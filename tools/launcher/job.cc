@@ -18,6 +18,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "runtime/launch_contract.h"
 #include "tools/launcher/commands.h"
@@ -28,6 +29,7 @@
 #include "tools/launcher/output_relay.h"
 #include "tools/launcher/placement.h"
 #include "tools/launcher/process_tree.h"
+#include "tools/launcher/rank_logs.h"
 #include "tools/launcher/ranks.h"
 #include "tools/launcher/reserved_port.h"
 #include "tools/launcher/secrets.h"
@@ -101,7 +103,7 @@ class Job : private CoordinatorKeeper::Listener {
   std::optional<int> lasting_division_;
 
   CoordinatorKeeper coordinator_{relay_, *this};
-  Ranks ranks_{relay_};
+  Ranks ranks_{relay_, options_.timestamps};
   std::optional<Discovery> discovery_;
   std::optional<ElasticPolicy> policy_;  // Until the job begins to end.
   bool grouped_ = false;
@@ -149,6 +151,10 @@ int Job::Run() {
 }
 
 std::optional<Verdict> Job::Start() {
+  if (!options_.ignored.empty()) {
+    relay_.Say("ignoring what means nothing here: " +
+               absl::StrJoin(options_.ignored, ", "));
+  }
   absl::StatusOr<std::optional<std::string>> token = DrawToken();
   if (!token.ok()) return Failure(token.status());
   facts_.token = *std::move(token);
@@ -157,8 +163,7 @@ std::optional<Verdict> Job::Start() {
   if (!cores.ok()) return Failure(cores.status());
   cores_ = *std::move(cores);
   quota_ = CpuQuota();
-  // A process group of torch.distributed cannot change its members.
-  if (options_.torchrun_variables && !options_.elastic()) {
+  if (options_.torchrun_variables) {
     absl::StatusOr<ReservedPort> port = ReservePort();
     if (!port.ok()) return Failure(port.status());
     master_port_ = *std::move(port);
@@ -169,8 +174,8 @@ std::optional<Verdict> Job::Start() {
     if (auto verdict = AwaitSlots(*options_.discovery_script)) return verdict;
   }
   if (stop_signal_ != 0) return std::nullopt;
-  const Sizes sizes =
-      ChooseSizes(options_, discovery_ ? discovery_->slots() : std::nullopt);
+  const Sizes sizes = ChooseSizes(
+      options_, discovery_ ? discovery_->slots() : options_.listed_slots);
   facts_.size = sizes.nominal;
   if (!discovery_ || sizes.first == sizes.max) lasting_division_ = sizes.first;
 
@@ -228,9 +233,15 @@ std::optional<Verdict> Job::StartRank(int slot, int incarnation, int wanted) {
       DivideCores(cores_, quota_, lasting_division_.value_or(wanted))[slot];
   // Ranks that come later would find every core taken.
   if (!lasting_division_) share.cpus.clear();
+  absl::StatusOr<RankLogs> logs = RankLogs();
+  if (options_.log_folder) {
+    logs = OpenRankLogs(*options_.log_folder, slot, facts_.size, incarnation);
+    if (!logs.ok()) return Failure(logs.status(), kExitBadInput);
+  }
   const absl::Status status =
       ranks_.Start(slot, incarnation,
-                   RankCommand(options_, facts_, slot, incarnation, share));
+                   RankCommand(options_, facts_, slot, incarnation, share),
+                   *std::move(logs));
   if (!status.ok()) return CannotStart(status);
   coordinator_.RankStarted(slot);
   return std::nullopt;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runtime/launch_contract.h"
+#include "tools/launcher/build_report.h"
 #include "tools/launcher/failure_report.h"
 #include "tools/launcher/guard.h"
 #include "tools/launcher/job.h"
@@ -19,6 +20,13 @@
 namespace halay::launcher {
 namespace {
 
+constexpr std::string_view kVersion = "halay " HALAY_VERSION "\n";
+
+int Print(std::string_view text) {
+  std::cout << text;
+  return 0;
+}
+
 int Run(std::span<const std::string> words) {
   const absl::StatusOr<RunOptions> options = ParseRunOptions(words);
   if (!options.ok()) {
@@ -26,9 +34,15 @@ int Run(std::span<const std::string> words) {
               << " (see halay run --help)\n";
     return kExitBadInput;
   }
-  if (options->help) {
-    std::cout << kRunUsage;
-    return 0;
+  switch (options->request) {
+    case RunOptions::Request::kHelp:
+      return Print(kRunUsage);
+    case RunOptions::Request::kVersion:
+      return Print(kVersion);
+    case RunOptions::Request::kBuild:
+      return Print(BuildReport());
+    case RunOptions::Request::kJob:
+      break;
   }
   const absl::StatusOr<FailureReport> report =
       FailureReport::Name(options->failure_report);
@@ -81,10 +95,7 @@ int Main(std::span<const std::string> words) {
     PrintUsage(std::cout);
     return 0;
   }
-  if (first == "--version") {
-    std::cout << "halay " HALAY_VERSION "\n";
-    return 0;
-  }
+  if (first == "--version") return Print(kVersion);
   for (const Subcommand& command : kSubcommands) {
     if (command.name == first) return command.main(words.subspan(1));
   }

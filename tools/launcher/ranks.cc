@@ -13,11 +13,16 @@
 
 namespace halay::launcher {
 
-absl::Status Ranks::Start(int slot, int incarnation, const Command& command) {
+absl::Status Ranks::Start(int slot, int incarnation, const Command& command,
+                          RankLogs logs) {
   absl::StatusOr<Process> process = Spawn(command);
   if (!process.ok()) return process.status();
-  relay_.Add({std::move(process->out), {RankTag(slot), STDOUT_FILENO}});
-  relay_.Add({std::move(process->err), {RankTag(slot), STDERR_FILENO}});
+  relay_.Add(
+      {std::move(process->out),
+       {RankTag(slot), STDOUT_FILENO, timestamps_, std::move(logs.out)}});
+  relay_.Add(
+      {std::move(process->err),
+       {RankTag(slot), STDERR_FILENO, timestamps_, std::move(logs.err)}});
   std::erase(ended_, slot);
   by_slot_.insert_or_assign(
       slot, Rank{Child(absl::StrCat("rank ", slot), *std::move(process)),

@@ -16,6 +16,7 @@
 #include "tools/launcher/child.h"
 #include "tools/launcher/output_relay.h"
 #include "tools/launcher/process.h"
+#include "tools/launcher/rank_logs.h"
 #include "tools/launcher/verdict.h"
 
 namespace halay::launcher {
@@ -28,10 +29,12 @@ class Ranks {
     Ending ending;
   };
 
-  explicit Ranks(OutputRelay& relay) : relay_(relay) {}
+  Ranks(OutputRelay& relay, bool timestamps)
+      : relay_(relay), timestamps_(timestamps) {}
 
   // REQUIRES: no process is alive in `slot`.
-  absl::Status Start(int slot, int incarnation, const Command& command);
+  absl::Status Start(int slot, int incarnation, const Command& command,
+                     RankLogs logs);
   // Takes any child's status from waitpid.
   std::optional<Departure> Observe(pid_t pid, int status, absl::Time now);
 
@@ -63,6 +66,7 @@ class Ranks {
   void Listen(Rank& rank);
 
   OutputRelay& relay_;
+  const bool timestamps_;
   std::map<int, Rank> by_slot_;
   std::vector<int> ended_;
   bool saves_on_stop_ = false;

@@ -1,120 +1,104 @@
 #include "tools/launcher/run_options.h"
 
 #include <algorithm>
-#include <array>
-#include <filesystem>
-#include <system_error>
 #include <utility>
 
 #include "absl/status/status.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
+#include "tools/launcher/config_file.h"
+#include "tools/launcher/fixed_hosts.h"
+#include "tools/launcher/horovod_environment.h"
 #include "tools/launcher/host_list.h"
+#include "tools/launcher/option_table.h"
+#include "tools/launcher/python_package.h"
+#include "tools/launcher/setting.h"
 
 namespace halay::launcher {
 namespace {
 
-constexpr int kShortestHeartbeatSeconds = 3;
-constexpr int kLargeNumber = 1'000'000;
-
-// Horovod's spellings.
-constexpr auto kAliases =
-    std::to_array<std::pair<std::string_view, std::string_view>>(
-        {{"--num_proc", "-np"},
-         {"--min_num_proc", "--min_np"},
-         {"--max_num_proc", "--max_np"},
-         {"--reset_limit", "--max_restarts"}});
-
-template <typename... Parts>
-absl::Status Refuse(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
+// Takes a flag and its values from the front of `words`.
+absl::StatusOr<Setting> TakeFlag(std::span<const std::string>& words) {
+  const std::string& word = words.front();
+  words = words.subspan(1);
+  size_t value_at = word.find('=');
+  Setting setting = {.typed = word.substr(0, value_at), .value = "1"};
+  setting.name = setting.typed;
+  if (value_at != std::string::npos) ++value_at;
+  if (word.starts_with("--")) {
+    std::replace(setting.name.begin() + 2, setting.name.end(), '-', '_');
+  } else if (word.starts_with("-H") && setting.name != "-H") {
+    setting.name = setting.typed = "-H";
+    value_at = 2;
+  }
+  const Option* option = FindOption(setting.name);
+  if (option == nullptr) {
+    return Refuse("unknown option ", setting.typed,
+                  "; a program's own options go after its name");
+  }
+  size_t wanted = option->values;
+  if (value_at != std::string::npos) {
+    if (wanted == 0) return Refuse(setting.typed, " takes no value");
+    setting.value = word.substr(value_at);
+    --wanted;
+  }
+  if (words.size() < wanted) {
+    return Refuse(setting.typed, " needs ",
+                  option->values == 1 ? "a value" : "two values");
+  }
+  if (wanted > 0) setting.value = words.front();
+  words = words.subspan(wanted);
+  return setting;
 }
 
-// An option and its value, as the user typed them.
-struct Setting {
-  template <typename Number>
-  absl::Status ToNumber(int least, int most, Number& result) const {
-    int number = 0;
-    if (!absl::SimpleAtoi(value, &number) || number < least || number > most) {
-      return Refuse(typed, " must be a whole number from ", least, " to ", most,
-                    ", not '", value, "'");
+// Applies the settings of one source. `job` says which of them mean anything.
+absl::Status Apply(std::vector<Setting> settings, const RunOptions& job,
+                   Draft& draft) {
+  using enum Option::Role;
+  std::ranges::stable_partition(settings, [](const Setting& setting) {
+    const Option* option = FindOption(setting.name);
+    return option == nullptr || option->role != kSwitch;
+  });
+  for (const Setting& setting : settings) {
+    const Option* option = FindOption(setting.name);
+    const Option::Role role = option == nullptr ? kPlain : option->role;
+    const bool idle =
+        !job.elastic() && (role == kElastic || role == kRestartLimit);
+    if (idle && role == kRestartLimit && !job.horovod) {
+      return Refuse(setting.typed,
+                    " is for elastic jobs: give --min-np, --max-np or "
+                    "--host-discovery-script too");
     }
-    result = number;
-    return absl::OkStatus();
-  }
-
-  absl::Status ToDuration(absl::Duration& result) const {
-    double seconds = 0;
-    if (!absl::SimpleAtod(value, &seconds) || !(seconds >= 0)) {
-      return Refuse(typed, " must be zero or more seconds, not '", value, "'");
+    if (option != nullptr && option->apply != nullptr && !idle) {
+      absl::Status status = option->apply(setting, draft);
+      if (!status.ok()) return status;
+    } else if (std::ranges::count(draft.ignored, setting.typed) == 0) {
+      draft.ignored.push_back(setting.typed);
     }
-    result = absl::Seconds(seconds);
-    return absl::OkStatus();
   }
-
-  // Absolute, because a rank may change its working directory.
-  absl::Status ToPath(std::optional<std::string>& result) const {
-    std::error_code error;
-    result = std::filesystem::absolute(value, error);
-    if (error) return Refuse(typed, " needs a file, not '", value, "'");
-    return absl::OkStatus();
-  }
-
-  std::string typed;
-  std::string value;
-};
-
-// Returns nothing if no option that takes a value has that name.
-std::optional<absl::Status> Apply(const std::string& name,
-                                  const Setting& setting, RunOptions& options) {
-  if (name == "-np") return setting.ToNumber(1, kMaxSlots, options.ranks);
-  if (name == "--min_np") {
-    return setting.ToNumber(1, kMaxSlots, options.min_ranks);
-  }
-  if (name == "--max_np") {
-    return setting.ToNumber(1, kMaxSlots, options.max_ranks);
-  }
-  if (name == "--slots_per_host") {
-    return setting.ToNumber(1, kMaxSlots, options.slots_per_host);
-  }
-  if (name == "--max_restarts") {
-    return setting.ToNumber(0, kLargeNumber, options.max_restarts);
-  }
-  if (name == "--heartbeat_timeout") {
-    return setting.ToNumber(kShortestHeartbeatSeconds, kLargeNumber,
-                            options.heartbeat_seconds);
-  }
-  if (name == "--elastic_timeout") {
-    return setting.ToDuration(options.elastic_timeout);
-  }
-  if (name == "--grace_period") {
-    absl::Status status = setting.ToDuration(options.grace_period);
-    options.saving_period = options.grace_period;
-    return status;
-  }
-  if (name == "--timeline") return setting.ToPath(options.timeline);
-  if (name == "--failure_report") return setting.ToPath(options.failure_report);
-  if (name == "--host_discovery_script") {
-    options.discovery_script = setting.value;
-    return setting.value.empty() ? Refuse(setting.typed, " needs a file")
-                                 : absl::OkStatus();
-  }
-  if (name == "--fusion_threshold" || name == "--stall_warning" ||
-      name == "--stall_timeout" || name == "--metrics") {
-    options.coordinator_flags[name] = setting.value;
-    return absl::OkStatus();
-  }
-  return std::nullopt;
+  return absl::OkStatus();
 }
 
-std::string CanonicalName(std::string name) {
-  if (name.starts_with("--")) {
-    std::replace(name.begin() + 2, name.end(), '-', '_');
+absl::Status CountSlots(Draft& draft) {
+  if (!draft.hosts && !draft.host_file) return absl::OkStatus();
+  if ((draft.hosts && draft.host_file) || draft.discovery_script) {
+    return Refuse(
+        "give only one of -H, --hostfile and --host-discovery-script");
   }
-  for (const auto& [alias, meaning] : kAliases) {
-    if (name == alias) return std::string(meaning);
+  const absl::StatusOr<int> slots =
+      draft.hosts ? CountListedSlots(*draft.hosts, draft.slots_per_host)
+                  : CountSlotsInFile(draft.host_file.value_or(""),
+                                     draft.slots_per_host);
+  if (!slots.ok()) return slots.status();
+  const int needed = draft.min_ranks.value_or(draft.ranks.value_or(1));
+  if (*slots < needed) {
+    return Refuse("too few slots: the job needs ", needed, ", and ",
+                  draft.host_file.value_or("-H"), " lists ", *slots);
   }
-  return name;
+  if (draft.elastic()) {
+    draft.listed_slots = *slots;
+  } else if (!draft.ranks) {
+    draft.ranks = *slots;
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckOrder(std::string_view low_name, std::optional<int> low,
@@ -123,67 +107,65 @@ absl::Status CheckOrder(std::string_view low_name, std::optional<int> low,
   return Refuse(low_name, " ", *low, " is more than ", high_name, " ", *high);
 }
 
-absl::Status Check(const RunOptions& options) {
-  if (!options.ranks && !options.elastic()) {
-    return Refuse("-np N is required, before the program");
+absl::Status Finish(Draft& draft) {
+  for (const std::string& flag : draft.silenced) {
+    draft.coordinator_flags[flag] = "0";
   }
-  if (options.command.empty()) return Refuse("no program to run");
-  absl::Status status =
-      CheckOrder("--min-np", options.min_ranks, "--max-np", options.max_ranks);
+  absl::Status status = CountSlots(draft);
+  if (!draft.ranks && !draft.elastic()) {
+    status.Update(Refuse("-np N is required, before the program"));
+  }
+  if (draft.command.empty()) status.Update(Refuse("no program to run"));
   status.Update(
-      CheckOrder("--min-np", options.min_ranks, "-np", options.ranks));
-  status.Update(
-      CheckOrder("-np", options.ranks, "--max-np", options.max_ranks));
-  return status;
+      CheckOrder("--min-np", draft.min_ranks, "--max-np", draft.max_ranks));
+  status.Update(CheckOrder("--min-np", draft.min_ranks, "-np", draft.ranks));
+  status.Update(CheckOrder("-np", draft.ranks, "--max-np", draft.max_ranks));
+  // A process group of torch.distributed cannot change its members, and
+  // libraries that see LOCAL_RANK would wrap a Horovod program's model in DDP.
+  if (draft.elastic() || draft.horovod) draft.torchrun_variables = false;
+  if (!status.ok() || !draft.horovod) return status;
+  absl::StatusOr<std::string> path = HorovodPythonPath();
+  if (!path.ok()) return Refuse("--horovod: ", path.status().message());
+  draft.environment["PYTHONPATH"] = *std::move(path);
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::StatusOr<RunOptions> ParseRunOptions(std::span<const std::string> words) {
-  RunOptions options;
-  std::string needs_elastic;
-  auto next = words.begin();
-  while (next != words.end() && next->starts_with('-')) {
-    const std::string& word = *next++;
-    if (word == "--") break;
-    const size_t equals = word.find('=');
-    const bool joined = equals != std::string::npos;
-    Setting setting = {.typed = word.substr(0, equals)};
-    const std::string name = CanonicalName(setting.typed);
+  // The flags alone say what kind of job it is, and where its config file is.
+  Draft outline;
+  std::vector<Setting> flags;
+  while (!words.empty() && words.front().starts_with('-')) {
+    if (words.front() == "--") {
+      words = words.subspan(1);
+      break;
+    }
+    absl::StatusOr<Setting> flag = TakeFlag(words);
+    if (!flag.ok()) return flag.status();
+    if (const auto apply = FindOption(flag->name)->apply) {
+      if (absl::Status status = apply(*flag, outline); !status.ok()) {
+        return status;
+      }
+    }
+    if (outline.request != RunOptions::Request::kJob) {
+      return RunOptions{.request = outline.request};
+    }
+    flags.push_back(*std::move(flag));
+  }
+  absl::StatusOr<std::vector<Setting>> config = std::vector<Setting>();
+  if (outline.config_file) config = ReadConfigFile(*outline.config_file);
+  if (!config.ok()) return config.status();
 
-    if (name == "-h" || name == "--help") return RunOptions{.help = true};
-    if (name.starts_with("-H") || name == "--hosts" || name == "--hostfile") {
-      return Refuse(
-          setting.typed,
-          " is not supported: halay run starts ranks on this host only");
-    }
-    if (name == "--no_bind" || name == "--no_torchrun_env") {
-      if (joined) return Refuse(setting.typed, " takes no value");
-      (name == "--no_bind" ? options.bind : options.torchrun_variables) = false;
-      continue;
-    }
-    const bool has_value = joined || next != words.end();
-    if (has_value) setting.value = joined ? word.substr(equals + 1) : *next++;
-    const std::optional<absl::Status> status = Apply(name, setting, options);
-    if (!status) {
-      return Refuse("unknown option ", setting.typed,
-                    "; a program's own options go after its name");
-    }
-    if (!has_value) return Refuse(setting.typed, " needs a value");
-    if (!status->ok()) return *status;
-    if (name == "--max_restarts" || name == "--elastic_timeout" ||
-        name == "--slots_per_host") {
-      needs_elastic = setting.typed;
-    }
-  }
-  options.command.assign(next, words.end());
-  if (!needs_elastic.empty() && !options.elastic()) {
-    return Refuse(needs_elastic,
-                  " is for elastic jobs: give --min-np, --max-np or "
-                  "--host-discovery-script too");
-  }
-  if (absl::Status status = Check(options); !status.ok()) return status;
-  return options;
+  Draft draft;
+  draft.command.assign(words.begin(), words.end());
+  // The weakest source first.
+  absl::Status status = Apply(ReadHorovodEnvironment(), outline, draft);
+  status.Update(Apply(*std::move(config), outline, draft));
+  status.Update(Apply(std::move(flags), outline, draft));
+  if (status.ok()) status = Finish(draft);
+  if (!status.ok()) return status;
+  return static_cast<RunOptions&&>(draft);
 }
 
 Sizes ChooseSizes(const RunOptions& options, std::optional<int> slots) {

@@ -1,4 +1,5 @@
-// The command line of `halay run`.
+// What `halay run` is asked for: by its command line, its config file and the
+// environment.
 
 #ifndef HALAY_TOOLS_LAUNCHER_RUN_OPTIONS_H_
 #define HALAY_TOOLS_LAUNCHER_RUN_OPTIONS_H_
@@ -16,12 +17,18 @@
 namespace halay::launcher {
 
 struct RunOptions {
+  enum class Request { kJob, kHelp, kVersion, kBuild };
+
   bool elastic() const { return min_ranks || max_ranks || discovery_script; }
 
-  bool help = false;  // If set, the rest is meaningless.
+  Request request = Request::kJob;  // Otherwise the rest is meaningless.
   std::optional<int> ranks;
   bool bind = true;
-  bool torchrun_variables = true;  // Never in an elastic job.
+  bool horovod = false;
+  bool torchrun_variables = true;
+  std::map<std::string, std::string> environment;  // For every rank.
+  bool timestamps = false;
+  std::optional<std::string> log_folder;
   absl::Duration grace_period = absl::Seconds(5);
   // Replaces it after a SIGTERM, for ranks that save their work. SageMaker
   // kills the launcher itself after 120 s.
@@ -34,11 +41,13 @@ struct RunOptions {
   std::optional<int> min_ranks;
   std::optional<int> max_ranks;
   std::optional<std::string> discovery_script;
+  std::optional<int> listed_slots;  // By -H or --hostfile.
   int slots_per_host = 1;
   int max_restarts = 10;
   absl::Duration elastic_timeout = absl::Seconds(600);
 
   std::vector<std::string> command;  // PROGRAM ARGS...
+  std::vector<std::string> ignored;  // Settings that mean nothing here.
 };
 
 inline constexpr std::string_view kRunUsage =
@@ -49,13 +58,27 @@ PROGRAM is passed to it untouched.
 
 Options (- and _ are the same):
   -np N                        The number of ranks
+  -H HOST:SLOTS,...            Hosts, which must all be this one
+  --hostfile FILE              The same, as lines of HOST slots=SLOTS
+  --start_timeout SECONDS      How long a rank waits for the others to join
+                               (default 600)
   --fusion_threshold BYTES     The largest bucket that the coordinator fuses
   --grace_period SECONDS       The time between SIGTERM and SIGKILL (default 5,
                                or 115 for ranks that write a checkpoint)
   --no_bind                    Do not bind ranks to cores
-  --no_torchrun_env            Do not set RANK, WORLD_SIZE, MASTER_PORT and so on
+  --no_torchrun_env            Do not set RANK, LOCAL_RANK, MASTER_PORT and so on
+  --output_filename FOLDER     Copy output to FOLDER/rank.N/stdout and stderr
+  -prefix-timestamp            Begin each rank's lines with the time
   --timeline FILE              Write a Perfetto trace of all ranks
+  -cb, --check_build           Print what Halay was built with
+  -v, --version                Print the version
   -h, --help                   Print this help
+
+From Horovod:
+  --horovod                    Make `import horovod.torch` give Halay
+  --config_file FILE           Read horovodrun's YAML settings
+  All of horovodrun's flags and HOROVOD_ variables are taken. Those that mean
+  nothing here are named and ignored.
 
 Diagnosis:
   --heartbeat_timeout SECONDS  Give up a silent process (default 30, at least 3)
@@ -90,7 +113,7 @@ struct Sizes {
   int first = 0;  // How many it starts with.
 };
 
-// `slots` is the discovery script's answer, if there is a script.
+// `slots` is the discovery script's answer, or an elastic job's listed slots.
 Sizes ChooseSizes(const RunOptions& options, std::optional<int> slots);
 
 }  // namespace halay::launcher
