@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.conftest import unavailable
+from tests.tools.helpers import HOST
 
 LISTENS = "echo listening on double:1; exec sleep 1000"
 
@@ -39,7 +40,21 @@ def test_help_and_version(halay):
         ("run --min-np 3 --max-np 2 true", "--min-np 3 is more than --max-np 2"),
         ("run -np 2 --reset-limit 3 true", "--reset-limit is for elastic jobs"),
         ("run --host-discovery-script= true", "needs a file"),
-        ("run -np 2 -H a:1,b:1 true", "-H is not supported"),
+        ("run -np 2 -H a:1,b:1 true", "-H lists a, but ranks start on this host only"),
+        ("run -np 2 -H localhost:2,b:1 true", "-H lists b,"),
+        ("run -np 3 -H localhost:2 true", "needs 3, and -H lists 2"),
+        ("run --min-np 3 -H localhost:2 true", "needs 3, and -H lists 2"),
+        ("run -np 1 -H localhost:1,localhost:x true", "entry 2, 'localhost:x', is not"),
+        ("run -np 1 -H= true", "lists no host"),
+        ("run -np 1 -H localhost --hostfile hosts true", "only one of"),
+        ("run -np 1 -H localhost --host-discovery-script find true", "only one of"),
+        ("run -np 1 --hostfile hosts true", "cannot read hosts: No such file"),
+        ("run -np 1 --config-file . true", "cannot read .: Is a directory"),
+        ("run -np 1 --config-file /dev/zero true", "larger than 1 MiB"),
+        ("run -np 1 --fusion-threshold-mb -1 true", "--fusion-threshold-mb must be a number"),
+        ("run -np 1 --start-timeout 0 true", "--start-timeout must be a whole number from 1"),
+        ("run -np 1 --blacklist-cooldown-range 1", "needs two values"),
+        ("run -np 1 --output-filename /dev/null true", "cannot make /dev/null/rank.0"),
     ],
 )
 def test_bad_command_line(halay, line, cause):
@@ -63,6 +78,56 @@ def test_ranks_get_the_contract(halay):
     expected = [f"[{rank}] {rank} 3 {rank} 3 none {address}" for rank in range(3)]
     assert sorted(result.stdout.splitlines()) == expected
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_ranks_get_torchruns_variables(halay):
+    script = """echo $RANK $WORLD_SIZE $LOCAL_RANK $LOCAL_WORLD_SIZE $GROUP_RANK $MASTER_ADDR \
+        ${TORCHELASTIC_USE_AGENT_STORE-none} $MASTER_PORT"""
+    outer = {"RANK": "9", "MASTER_PORT": "1", "TORCHELASTIC_USE_AGENT_STORE": "True"}
+    result = halay.run_script(2, script, env=outer)
+    port = int(result.stdout.split()[-1])
+    assert port > 1
+    expected = [f"[{rank}] {rank} 2 {rank} 2 0 127.0.0.1 none {port}" for rank in range(2)]
+    assert sorted(result.stdout.splitlines()) == expected
+
+
+@pytest.mark.parametrize("flag", ["--no-torchrun-env", "--horovod", "--min-np=1"])
+def test_jobs_without_torchruns_variables(halay, flag):
+    script = "echo ${RANK-none} ${LOCAL_RANK-none} ${WORLD_SIZE-none} $MASTER_PORT"
+    result = halay.run_script(1, script, flag, env={"MASTER_PORT": "1"})
+    assert result.stdout == "[0] none none none 1\n"
+
+
+def test_master_port_is_held_until_a_rank_listens(halay):
+    code = """import errno, os, socket
+address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+try:
+    socket.socket().bind(address)
+except OSError as error:
+    print(error.errno == errno.EADDRINUSE)
+with socket.create_server(address), socket.create_connection(address):
+    print("connected")"""
+    result = halay.run("run", "-np", "1", sys.executable, "-Sc", code)
+    assert result.stdout == "[0] True\n[0] connected\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "size"),
+    [
+        ("-np 2 -H localhost:4", 2),
+        ("-np 3 --hosts localhost:1,127.0.0.1:1,localhost", 3),
+        ("-Hlocalhost:2", 2),
+        ("-hostfile hosts", 3),
+        ("-np 2 --min-np 1 --hostfile hosts", 3),
+        ("-np 4 --min-np 1 --hostfile hosts", 3),
+        ("--min-np 1 --max-np 2 --hostfile hosts", 2),
+    ],
+)
+def test_hosts_that_are_this_one(halay, flags, size):
+    halay.write("hosts", f"# Here\r\n{HOST} slots=2\r\n\r\n{HOST}\r\n")
+    result = halay.run("run", *flags.split(), "echo")
+    assert sorted(result.stdout.splitlines()) == [f"[{rank}] " for rank in range(size)]
+    assert result.returncode == 0
 
 
 def test_timeline_reaches_the_ranks_as_an_absolute_path(halay):

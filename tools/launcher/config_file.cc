@@ -72,11 +72,18 @@ class Reader {
 absl::StatusOr<std::vector<Setting>> ReadConfigFile(const std::string& path) {
   const absl::StatusOr<std::string> text = ReadSmallFile(path);
   if (!text.ok()) return text.status();
+  // The parser would see one line, and a comment would hide all of it.
+  if (absl::StrContains(*text, '\r') && !absl::StrContains(*text, '\n')) {
+    return Refuse(path, " ends its lines with CR; use LF or CRLF");
+  }
   try {
     return Reader(path).Read(YAML::Load(*text));
   } catch (const YAML::Exception& error) {
     return Refuse(path, ":", error.mark.line + 1,
-                  " is not YAML: ", absl::Utf8SafeCHexEscape(error.msg));
+                  " is not YAML: ", absl::Utf8SafeCHexEscape(error.msg),
+                  absl::StrContains(*text, "\n\t")
+                      ? "; indent with spaces, not tabs"
+                      : "");
   }
 }
 
