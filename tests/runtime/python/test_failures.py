@@ -129,5 +129,5 @@ def test_ctrl_c_at_the_launcher_reaches_a_rank_that_waits(build_dir):
     assert [job.stdout.readline()[4:] for _ in range(2)] == ["waiting\n"] * 2
     os.kill(job.pid, signal.SIGINT)
     code, output = finish(job)
-    assert code == 128 + signal.SIGINT
+    assert code == -signal.SIGINT
     assert output.count("] interrupted\n") == 2
