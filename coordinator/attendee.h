@@ -42,6 +42,8 @@ class Attendee {
   proto::Member member;
   std::string ending;  // How its process ended, once a launcher has said.
   absl::Duration last_heard;
+  // Messages of decisions on its stream, which its pulse's balance counts.
+  uint64_t decisions_sent = 0;
 
  private:
   struct Milestone {

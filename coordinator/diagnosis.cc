@@ -24,10 +24,17 @@ namespace {
 constexpr size_t kMaxLines = 12;
 constexpr size_t kMaxHostsListed = 3;
 
+bool IsAbridged(const proto::Pulse& pulse) {
+  return std::cmp_greater(pulse.pending_count(), pulse.pending_size());
+}
+
+int SetOf(const proto::OperationId& operation) {
+  return operation.process_set() == kJoins ? 0 : operation.process_set();
+}
+
 bool MayHave(const proto::Pulse& pulse, const OperationKey& key) {
-  if (std::cmp_greater(pulse.pending_count(), pulse.pending_size()) ||
-      (pulse.has_transferring() &&
-       OperationKey::Of(pulse.transferring()) == key)) {
+  if (IsAbridged(pulse) || (pulse.has_transferring() &&
+                            OperationKey::Of(pulse.transferring()) == key)) {
     return true;
   }
   // Nothing waits for a rank that has joined.
@@ -68,8 +75,7 @@ const std::vector<int>& Diagnosis::Lacking(
   const auto [entry, is_new] =
       lacking_.try_emplace(OperationKey::Of(operation));
   if (!is_new) return entry->second;
-  const int set = operation.process_set();
-  for (const int rank : negotiation_.RanksOf(set == kJoins ? 0 : set)) {
+  for (const int rank : negotiation_.RanksOf(SetOf(operation))) {
     if (!MayHave(ranks_[rank].pulse(), entry->first)) {
       entry->second.push_back(rank);
     }
@@ -170,6 +176,23 @@ std::vector<int> Diagnosis::Laggards() {
       }
     }
   }
+  if (!laggards.empty()) return {laggards.begin(), laggards.end()};
+  // A pulse lists only the first few operations, so this is the best guess.
+  for (const Attendee& waiter : ranks_) {
+    const proto::Pulse& pulse = waiter.pulse();
+    if (waiter.state != Attendee::State::kPresent || pulse.awaited() == 0 ||
+        pulse.pending().empty()) {
+      continue;
+    }
+    for (const int other : negotiation_.RanksOf(SetOf(pulse.pending(0)))) {
+      const proto::Pulse& own = ranks_[other].pulse();
+      if (ranks_[other].state == Attendee::State::kPresent &&
+          own.standing() == proto::Pulse::RUNNING && IsAbridged(own)) {
+        laggards.insert(other);
+      }
+    }
+    break;
+  }
   return {laggards.begin(), laggards.end()};
 }
 
@@ -203,7 +226,7 @@ std::string Diagnosis::Histories() {
           std::cmp_less(i, pulse.awaited()) ? "  awaited  " : "  pending  ",
           coordinator::Describe(pulse.pending(i)), "\n");
     }
-    if (std::cmp_greater(pulse.pending_count(), pulse.pending_size())) {
+    if (IsAbridged(pulse)) {
       absl::StrAppend(&text, "  and ",
                       pulse.pending_count() - pulse.pending_size(),
                       " more pending\n");

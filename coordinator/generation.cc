@@ -53,6 +53,7 @@ void Generation::Seat(StreamId stream, int rank,
   attendee.newcomer = !request.has_group();
   attendee.member = request.member();
   attendee.last_heard = now;
+  attendee.decisions_sent = 0;
   ++attending_;
 }
 
@@ -194,6 +195,7 @@ absl::Status Generation::Negotiate(int rank,
   *message.mutable_decisions() = negotiation_.TakeDecisions();
   if (!message.decisions().decisions().empty()) {
     outbox_.decisions += message.decisions().decisions_size();
+    ++ranks_[kSequencer].decisions_sent;
     Send(kSequencer, Seal(std::move(message)));
   }
   return absl::OkStatus();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <tuple>
 #include <utility>
@@ -90,7 +91,7 @@ absl::StatusOr<std::optional<StreamId>> Lobby::Admit(
 
   slot.state = request.returns() ? Slot::State::kMember : Slot::State::kWaiting;
   slot.stream = stream;
-  slot.last_heard = now;
+  slot.admitted = slot.last_heard = now;
   streams_[stream] = request.rank();
   // Once the job has run, whoever is alive comes at once.
   deadline_ = std::min(
@@ -191,6 +192,38 @@ void Lobby::Tick(absl::Duration now) {
                    absl::Seconds(options_.heartbeat_timeout_s)) {
       Evict(slot, DescribeSilence(options_.heartbeat_timeout_s));
     }
+  }
+  CheckLaggards(now);
+}
+
+void Lobby::CheckLaggards(absl::Duration now) {
+  // A newcomer waits for the end of a step, which is no one's fault.
+  absl::Duration longest;
+  for (const auto& [number, slot] : slots_) {
+    if (slot.state == Slot::State::kWaiting && slot.request.has_group() &&
+        slot.request.group().number() == number_) {
+      longest = std::max(longest, now - slot.admitted);
+    }
+  }
+  if (longest < warned_at_) warned_at_ = absl::ZeroDuration();
+  const bool evicts = options_.stall_timeout_s > 0 &&
+                      longest >= absl::Seconds(options_.stall_timeout_s);
+  const bool warns =
+      options_.stall_warning_s > 0 &&
+      longest >=
+          std::max(absl::Seconds(options_.stall_warning_s), 2 * warned_at_);
+  if (!evicts && !warns) return;
+  warned_at_ = longest;
+  for (auto& [number, slot] : slots_) {
+    if (slot.state != Slot::State::kMember) continue;
+    const std::string text = absl::StrCat(
+        "the process started as rank ", number, " on host ",
+        Printable(slot.request.member().host()),
+        " has kept the next group waiting for ", absl::ToInt64Seconds(longest),
+        " s", evicts ? ", past --stall_timeout" : "");
+    ++(evicts ? outbox_.failures : outbox_.warnings);
+    outbox_.notes.push_back({.text = evicts ? text : "warning: " + text});
+    if (evicts) Evict(slot, text);
   }
 }
 

@@ -75,6 +75,7 @@ class Lobby {
     std::optional<StreamId> stream;
     // The latest. Its incarnation is the highest that was heard of.
     proto::Registration request;
+    absl::Duration admitted;
     absl::Duration last_heard;
     std::string eviction;  // Why, if that process has been evicted.
     std::optional<uint64_t> ended;
@@ -87,6 +88,8 @@ class Lobby {
   // The slot's process is not waited for any more.
   void Vacate(Slot& slot, const absl::Status& why);
   void Evict(Slot& slot, std::string_view why);
+  // Deals with members that live, but do not follow the others to regroup.
+  void CheckLaggards(absl::Duration now);
 
   Options options_;
   Outbox& outbox_;
@@ -95,6 +98,8 @@ class Lobby {
   uint64_t number_ = 0;
   // For the slots that have never been heard from.
   absl::Duration deadline_ = absl::InfiniteDuration();
+  // Doubles with each warning of one wait.
+  absl::Duration warned_at_;
   absl::Status closure_;
 };
 

@@ -55,6 +55,7 @@ void StallWatch::NotePulse(int rank, bool changed) {
 
 bool StallWatch::AllStandStill(std::span<const Attendee> ranks,
                                absl::Duration now) const {
+  if (now - changed_at_ < absl::Seconds(kQuietPulses)) return false;
   uint64_t in_flight = 0;
   bool any = false;
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
@@ -66,7 +67,8 @@ bool StallWatch::AllStandStill(std::span<const Attendee> ranks,
         pulse.standing() == proto::Pulse::RUNNING || pulse.has_transferring()) {
       return false;
     }
-    in_flight += static_cast<uint64_t>(pulse.balance());
+    in_flight +=
+        static_cast<uint64_t>(pulse.balance()) + ranks[rank].decisions_sent;
     any = true;
   }
   return any && in_flight == 0;
@@ -74,6 +76,7 @@ bool StallWatch::AllStandStill(std::span<const Attendee> ranks,
 
 std::optional<StallWatch::Finding> StallWatch::Check(
     std::span<const Attendee> ranks, Diagnosis& diagnosis, absl::Duration now) {
+  if (std::exchange(changes_seen_, changes_) != changes_) changed_at_ = now;
   absl::Duration longest;
   bool all_blocked = true;
   for (const Attendee& rank : ranks) {

@@ -19,7 +19,9 @@ namespace halay::coordinator {
 // Pulses are of different moments, so one from each rank proves nothing. But if
 // each rank has sent two more since the last change anywhere, there was a
 // moment at which all stood as they say. If no message was in flight then, and
-// no thread could submit, they will stand so for ever.
+// no thread could submit, they will stand so for ever. Pulses that piled up
+// while the coordinator did not run come all at once, so it also lets as much
+// time pass as two take.
 class StallWatch {
  public:
   struct Finding {
@@ -52,6 +54,9 @@ class StallWatch {
 
   Options options_;
   uint64_t changes_ = 0;
+  // As of the last Check that found new ones.
+  uint64_t changes_seen_ = 0;
+  absl::Duration changed_at_;
   std::vector<Quiet> quiet_;  // By rank.
   bool warned_of_standstill_ = false;
   // Doubles with each warning of one stall.

@@ -87,10 +87,14 @@ class Stream final : public grpc::ClientBidiReactor<proto::RankMessage,
     proto::RankMessage message;
     *message.mutable_leave() = leave;
     Send(std::move(message));
-    const absl::MutexLock lock(mutex_);
-    mutex_.AwaitWithTimeout(
-        absl::Condition(&done_),
-        incarnation_ != 0 ? kLeaveTimeout : kUnwelcomedLeaveTimeout);
+    {
+      const absl::MutexLock lock(mutex_);
+      mutex_.AwaitWithTimeout(
+          absl::Condition(&done_),
+          incarnation_ != 0 ? kLeaveTimeout : kUnwelcomedLeaveTimeout);
+    }
+    // Or it might reach a coordinator after this rank's next stream has.
+    context_.TryCancel();
   }
 
   void OnReadDone(bool ok) override {

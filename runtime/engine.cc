@@ -276,6 +276,7 @@ bool Engine::SendForTimeline() {
     message.set_for_timeline(std::move(taken.bytes));
     peers_.SendAside(taken.rank, message);
   }
+  if (said_goodbye_) last_spans_ += messages.size();
   return !messages.empty();
 }
 

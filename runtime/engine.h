@@ -168,7 +168,9 @@ class Engine {
   uint64_t last_activity_ = 0;  // At that tick.
   CoordinatorState coordinator_state_ = CoordinatorState::kPresent;
   int seconds_away_ = 0;
-  std::string departure_;  // How that showed.
+  int64_t decisions_read_ = 0;  // Messages of them, since the last welcome.
+  uint64_t last_spans_ = 0;  // Timeline messages that Shutdown has waited for.
+  std::string departure_;    // How that showed.
 
   // A backend has failed, or a launch. Nothing more is launched.
   bool broken_ = false;

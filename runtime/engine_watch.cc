@@ -53,7 +53,7 @@ void Engine::Read(Tick& tick) {
 }
 
 uint64_t Engine::activity() const {
-  return dispatcher_.activity() + peers_.messages();
+  return dispatcher_.activity() + peers_.messages() + last_spans_;
 }
 
 proto::Pulse Engine::MakePulse(const Tick& tick) const {
@@ -74,7 +74,7 @@ proto::Pulse Engine::MakePulse(const Tick& tick) const {
   }
 
   pulse.set_activity(activity());
-  pulse.set_balance(peers_.balance());
+  pulse.set_balance(peers_.balance() - decisions_read_);
   for (const int rank : peers_.Departed()) pulse.add_departed(rank);
   for (const Dispatcher::Record& record : dispatcher_.History()) {
     proto::Completion& completion = *pulse.add_completions();
@@ -121,8 +121,10 @@ void Engine::Read(const CoordinatorEvent& event) {
   } else if (event->has_welcome()) {
     if (coordinator_state_ != CoordinatorState::kAway) return;
     coordinator_state_ = CoordinatorState::kPresent;
+    decisions_read_ = 0;
     replay_.OnCoordinatorBack(event->incarnation());
   } else if (event->has_decisions()) {
+    ++decisions_read_;
     replay_.OnDecisions(event->incarnation(), event->decisions());
   } else if (event->has_fault()) {
     if (!fault_) fault_ = event->fault();
@@ -135,13 +137,15 @@ void Engine::Read(const CoordinatorEvent& event) {
 }
 
 void Engine::NoteCoordinatorGone(const absl::Status& cause) {
-  if (coordinator_state_ == CoordinatorState::kLost) return;
   if (terms_.restart_timeout_s() == 0 || !absl::IsUnavailable(cause)) {
-    LoseCoordinator(cause.message());
+    if (coordinator_state_ != CoordinatorState::kLost) {
+      LoseCoordinator(cause.message());
+    }
     return;
   }
-  if (std::exchange(coordinator_state_, CoordinatorState::kAway) ==
-      CoordinatorState::kPresent) {
+  // One that has been given up may still come, and must not miss this rank.
+  if (coordinator_state_ == CoordinatorState::kPresent) {
+    coordinator_state_ = CoordinatorState::kAway;
     departure_ = cause.message();
     seconds_away_ = 0;
   }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
@@ -17,7 +18,6 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "coordinator/address.h"
 #include "coordinator/printable.h"
@@ -25,6 +25,7 @@
 #include "runtime/blocked_signals.h"
 #include "runtime/coordinator_link.h"
 #include "runtime/host/host_transport.h"
+#include "runtime/launch_contract.h"
 #include "runtime/timeline/timeline.h"
 
 namespace halay {
@@ -37,6 +38,12 @@ constexpr absl::Duration kHeartbeatInterval = absl::Seconds(1);
 constexpr absl::Duration kPeerMargin = absl::Seconds(5);
 // After the coordinator has gone. If it welcomed all ranks they connect anyway.
 constexpr absl::Duration kOrphanTimeout = absl::Seconds(2);
+
+// The wall clock may be set back, which must not hold up a heartbeat.
+absl::Time SteadyNow() {
+  return absl::UnixEpoch() +
+         absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
+}
 
 absl::Status Check(const SessionOptions& options) {
   if (options.rank < 0 || (!options.elastic && options.rank >= options.size)) {
@@ -59,6 +66,18 @@ absl::Status Check(const SessionOptions& options) {
     return absl::InvalidArgumentError("start_timeout is not positive");
   }
   return absl::OkStatus();
+}
+
+// A program that fills in its options itself may still run under a launcher,
+// whose token is for the launcher's coordinator alone.
+absl::StatusOr<coordinator::Credentials> CredentialsOf(
+    const SessionOptions& options) {
+  const char* const launchers = std::getenv(kCoordinatorVariable);
+  if (options.credentials.token.empty() && !options.credentials.uses_tls() &&
+      launchers != nullptr && options.coordinator == launchers) {
+    return coordinator::Credentials::FromEnvironment();
+  }
+  return options.credentials;
 }
 
 // Rank 0 would wait for ever for the spans of a rank that records none.
@@ -105,7 +124,7 @@ struct News {
 class Applicant {
  public:
   Applicant(const SessionOptions& options, coordinator::Address address,
-            std::optional<proto::Group> last, Driver& driver);
+            std::optional<proto::Welcome> last, Driver& driver);
 
   absl::StatusOr<Connections> Run();
 
@@ -120,6 +139,7 @@ class Applicant {
   // Ends a group that this rank cannot start, in the same words on all ranks.
   absl::Status ReportFailure(const absl::Status& cause);
 
+  absl::Duration ConnectTimeout() const;
   bool GivesUp();
   void BeatIfDue();
   // In good order, and without ending an elastic job.
@@ -129,7 +149,7 @@ class Applicant {
   const SessionOptions& options_;
   const coordinator::Address address_;
   Driver& driver_;
-  std::optional<proto::Group> last_;
+  std::optional<proto::Welcome> last_;
   HostOptions host_;
   std::string unshared_;
   bool again_ = false;
@@ -143,7 +163,7 @@ class Applicant {
 
 Applicant::Applicant(const SessionOptions& options,
                      coordinator::Address address,
-                     std::optional<proto::Group> last, Driver& driver)
+                     std::optional<proto::Welcome> last, Driver& driver)
     : options_(options),
       address_(std::move(address)),
       driver_(driver),
@@ -177,12 +197,12 @@ Applicant::Applicant(const SessionOptions& options,
 
 absl::StatusOr<Connections> Applicant::Run() {
   // Each new attempt follows a death, but a coordinator may keep dying.
-  const absl::Time deadline = absl::Now() + options_.start_timeout;
+  const absl::Time deadline = SteadyNow() + options_.start_timeout;
   for (;;) {
     again_ = false;
     const absl::Status status = Attempt();
     if (status.ok()) return std::move(connections_);
-    if (!again_ || absl::Now() > deadline) return status;
+    if (!again_ || SteadyNow() > deadline) return status;
     connections_ = {};
     while (driver_.AwaitCoordinator(absl::ZeroDuration())) {
     }
@@ -242,12 +262,14 @@ absl::Status Applicant::Register() {
     }
     driver.Post(std::move(event));
   };
+  const absl::StatusOr<coordinator::Credentials> credentials =
+      CredentialsOf(options_);
+  if (!credentials.ok()) return credentials.status();
   absl::StatusOr<std::unique_ptr<CoordinatorLink>> link =
       options_.coordinator.empty()
           ? CoordinatorLink::Embed(listener)
-          : CoordinatorLink::Connect(
-                address_, options_.credentials,
-                std::min(options_.start_timeout, kConnectTimeout), listener);
+          : CoordinatorLink::Connect(address_, *credentials, ConnectTimeout(),
+                                     listener);
   if (!link.ok()) return link.status();
   connections_.coordinator = *std::move(link);
 
@@ -258,7 +280,7 @@ absl::Status Applicant::Register() {
       absl::ToInt64Milliseconds(options_.start_timeout));
   registration.set_elastic(options_.elastic);
   registration.set_process_incarnation(options_.incarnation);
-  if (last_) *registration.mutable_group() = *last_;
+  if (last_) *registration.mutable_group() = last_->group();
   proto::Member& member = *registration.mutable_member();
   member.set_host(host.host);
   member.set_address(connections_.transport->address());
@@ -269,7 +291,7 @@ absl::Status Applicant::Register() {
   proto::RankMessage message;
   *message.mutable_registration() = registration;
   connections_.coordinator->Send(std::move(message));
-  last_beat_ = absl::Now();
+  last_beat_ = SteadyNow();
   return absl::OkStatus();
 }
 
@@ -290,7 +312,9 @@ absl::StatusOr<proto::Directory> Applicant::AwaitWelcome() {
   connections_.terms = message.welcome();
   connections_.terms.clear_directory();
   if (options_.elastic) {
-    last_ = group() = message.welcome().group();
+    group() = message.welcome().group();
+    // A newcomer stays one until a group of its has connected.
+    if (last_) last_ = connections_.terms;
   } else {
     group().set_origin(message.incarnation());
     group().set_rank(options_.rank);
@@ -351,16 +375,21 @@ absl::Status Applicant::ReportFailure(const absl::Status& cause) {
   return absl::AbortedError(cause.message());
 }
 
+absl::Duration Applicant::ConnectTimeout() const {
+  return std::max(std::min(options_.start_timeout, kConnectTimeout),
+                  absl::Seconds(last_ ? last_->restart_timeout_s() : 0));
+}
+
 bool Applicant::GivesUp() {
   BeatIfDue();
-  if (news_->stream_ended && !orphaned_) orphaned_ = absl::Now();
+  if (news_->stream_ended && !orphaned_) orphaned_ = SteadyNow();
   return news_->group_failed ||
-         (orphaned_ && absl::Now() - *orphaned_ > kOrphanTimeout);
+         (orphaned_ && SteadyNow() - *orphaned_ > kOrphanTimeout);
 }
 
 void Applicant::BeatIfDue() {
-  if (absl::Now() - last_beat_ < kHeartbeatInterval) return;
-  last_beat_ = absl::Now();
+  if (SteadyNow() - last_beat_ < kHeartbeatInterval) return;
+  last_beat_ = SteadyNow();
   connections_.coordinator->Heartbeat();
 }
 
@@ -373,7 +402,7 @@ void Applicant::Leave() {
 }  // namespace
 
 absl::StatusOr<Connections> Rendezvous(const SessionOptions& options,
-                                       std::optional<proto::Group> last,
+                                       std::optional<proto::Welcome> last,
                                        Driver& driver) {
   if (absl::Status status = Check(options); !status.ok()) return status;
   absl::StatusOr<coordinator::Address> address = coordinator::Address();

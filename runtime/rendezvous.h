@@ -11,11 +11,11 @@
 
 namespace halay {
 
-// Registers with the coordinator and connects to the other ranks. `last` is the
-// group that an elastic rank comes from. The coordinator's messages are posted
-// to `driver`, which must outlive the link.
+// Registers with the coordinator and connects to the other ranks. `last` has
+// the group that an elastic rank comes from, and its terms. The coordinator's
+// messages are posted to `driver`, which must outlive the link.
 absl::StatusOr<Connections> Rendezvous(const SessionOptions& options,
-                                       std::optional<proto::Group> last,
+                                       std::optional<proto::Welcome> last,
                                        Driver& driver);
 
 }  // namespace halay

@@ -84,7 +84,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Enter(
   absl::StatusOr<std::shared_ptr<Driver>> driver =
       Driver::Create(options.interrupted);
   if (!driver.ok()) return driver.status();
-  std::optional<proto::Group> group;
+  std::optional<proto::Welcome> group;
   if (!last.empty()) group.emplace().ParseFromString(last);
   absl::StatusOr<Connections> connections =
       Rendezvous(options, std::move(group), **driver);
@@ -111,7 +111,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Enter(
 Session::Session(const SessionOptions& options, std::shared_ptr<Driver> driver,
                  Connections& connections)
     : options_(options),
-      group_(connections.registration.group().SerializeAsString()),
+      group_(connections.terms.SerializeAsString()),
       below_minimum_(connections.terms.below_minimum()),
       rank_(connections.registration.group().rank()),
       size_(connections.registration.group().size()),

@@ -191,7 +191,7 @@ class Session {
   absl::StatusOr<std::unique_ptr<Session>> Regroup();
 
  private:
-  // `last` is a serialized proto::Group, or empty.
+  // `last` is a serialized proto::Welcome, or empty.
   static absl::StatusOr<std::unique_ptr<Session>> Enter(
       const SessionOptions& options, const std::string& last);
   Session(const SessionOptions& options, std::shared_ptr<Driver> driver,

@@ -100,7 +100,7 @@ class Transport final : public HostTransport, Backend, PeerLink {
  private:
   absl::StatusOr<Directory> Parse(const std::vector<PeerAddress>& ranks) const;
   absl::Status ConnectNeighbours(const Directory& directory,
-                                 size_t header_bytes, const Patience& patience);
+                                 size_t header_bytes, Patience& patience);
   // `neighbour` is the one whose loss the descriptor shows, if any.
   absl::Status Watch(int fd, LocalPeer* neighbour);
   absl::Status Enqueue(Bucket bucket);
@@ -204,8 +204,7 @@ absl::StatusOr<Directory> Transport::Parse(
 absl::Status Transport::Connect(const std::vector<PeerAddress>& ranks,
                                 absl::Duration timeout) {
   if (topology_) return absl::FailedPreconditionError("already connected");
-  const Patience patience{.deadline = absl::Now() + timeout,
-                          .gives_up = options_.gives_up};
+  Patience patience(timeout, options_.gives_up);
   const absl::StatusOr<Directory> directory = Parse(ranks);
   if (!directory.ok()) return directory.status();
   const Topology& topology = topology_.emplace(directory->hosts);
@@ -239,7 +238,7 @@ absl::Status Transport::Connect(const std::vector<PeerAddress>& ranks,
 
 absl::Status Transport::ConnectNeighbours(const Directory& directory,
                                           size_t header_bytes,
-                                          const Patience& patience) {
+                                          Patience& patience) {
   const Listener listener = std::move(listener_);
   absl::StatusOr<std::vector<Neighbour>> met =
       MeetNeighbours(listener,

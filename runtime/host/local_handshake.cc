@@ -98,7 +98,7 @@ class Meeting {
   }
 
   absl::StatusOr<std::vector<Neighbour>> Run(
-      const std::vector<std::string>& names, const Patience& patience) && {
+      const std::vector<std::string>& names, Patience& patience) && {
     for (const int rank : awaited_) {
       if (rank > greeting_.rank) break;
       if (absl::Status called = Call(rank, names[rank]); !called.ok()) {
@@ -125,7 +125,7 @@ class Meeting {
     return absl::OkStatus();
   }
 
-  absl::Status Wait(const Patience& patience) {
+  absl::Status Wait(Patience& patience) {
     std::vector<pollfd> watched;
     watched.reserve(pending_.size() + 1);
     for (const Neighbour& neighbour : pending_) {
@@ -213,7 +213,7 @@ absl::StatusOr<Listener> Listen() {
 absl::StatusOr<std::vector<Neighbour>> MeetNeighbours(
     const Listener& listener, const Greeting& greeting,
     const Topology& topology, const std::vector<std::string>& names,
-    const Patience& patience) {
+    Patience& patience) {
   return Meeting(listener, greeting, topology).Run(names, patience);
 }
 

@@ -41,7 +41,7 @@ struct Greeting {
 absl::StatusOr<std::vector<Neighbour>> MeetNeighbours(
     const Listener& listener, const Greeting& greeting,
     const Topology& topology, const std::vector<std::string>& names,
-    const Patience& patience);
+    Patience& patience);
 
 }  // namespace halay::host
 

@@ -2,25 +2,28 @@
 
 #include <algorithm>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "runtime/host/posix.h"
+#include "absl/time/time.h"
 
 namespace halay::host {
 
-absl::StatusOr<int> Patience::NextTimeout(std::string_view awaited) const {
+absl::StatusOr<int> Patience::NextTimeout(std::string_view awaited) {
   constexpr int kMillisecondsBetweenQuestions = 20;
-  if (gives_up && gives_up()) {
+  constexpr absl::Duration kLongestGap = absl::Seconds(1);
+  if (gives_up_ && gives_up_()) {
     return absl::AbortedError(absl::StrCat("gave up waiting for ", awaited));
   }
-  const int left = MillisecondsUntil(deadline);
-  if (left == 0) {
+  const Clock::time_point before = std::exchange(last_asked_, Clock::now());
+  left_ -= std::min(absl::FromChrono(last_asked_ - before), kLongestGap);
+  if (left_ <= absl::ZeroDuration()) {
     return absl::DeadlineExceededError(
         absl::StrCat(awaited, " did not answer in time"));
   }
-  return gives_up ? std::min(left, kMillisecondsBetweenQuestions) : left;
+  return kMillisecondsBetweenQuestions;
 }
 
 }  // namespace halay::host

@@ -2,13 +2,10 @@
 
 #include <sys/mman.h>
 
-#include <algorithm>
 #include <cerrno>
-#include <limits>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 
 namespace halay::host {
 
@@ -26,13 +23,6 @@ absl::StatusOr<Mapping> Map(const Descriptor& file, uint64_t offset,
         error, absl::StrCat("cannot map ", bytes, " bytes of memory"));
   }
   return Mapping(static_cast<std::byte*>(data), Unmapper{bytes});
-}
-
-int MillisecondsUntil(absl::Time deadline) {
-  const absl::Duration left =
-      absl::Ceil(deadline - absl::Now(), absl::Milliseconds(1));
-  return static_cast<int>(std::clamp<int64_t>(
-      absl::ToInt64Milliseconds(left), 0, std::numeric_limits<int>::max()));
 }
 
 }  // namespace halay::host

@@ -11,7 +11,6 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "absl/time/time.h"
 
 namespace halay::host {
 
@@ -44,9 +43,6 @@ using Mapping = std::unique_ptr<std::byte, Unmapper>;
 // Maps part of `file`, or private zeroes if it is not valid.
 absl::StatusOr<Mapping> Map(const Descriptor& file, uint64_t offset,
                             size_t bytes, int protection);
-
-// The timeout to give poll(2); zero once the deadline has passed.
-int MillisecondsUntil(absl::Time deadline);
 
 }  // namespace halay::host
 

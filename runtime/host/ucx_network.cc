@@ -130,7 +130,7 @@ absl::Status UcxNetwork::Open(const Topology& topology,
 }
 
 absl::Status UcxNetwork::AwaitPeers(const Topology& topology,
-                                    const Patience& patience,
+                                    Patience& patience,
                                     std::deque<PeerEvent>& events) {
   for (int rank = 0; rank < topology.size(); ++rank) {
     while (peers_[rank] && !peers_[rank]->connected()) {

@@ -36,7 +36,7 @@ class UcxNetwork {
   absl::Status Open(const Topology& topology,
                     const std::vector<std::string>& addresses);
   // Blocks until that has finished. Early messages go to `events`.
-  absl::Status AwaitPeers(const Topology& topology, const Patience& patience,
+  absl::Status AwaitPeers(const Topology& topology, Patience& patience,
                           std::deque<PeerEvent>& events);
 
   // Null for the ranks of this host.

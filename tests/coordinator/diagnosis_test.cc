@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "absl/time/time.h"
 #include "coordinator/options.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
@@ -77,6 +78,25 @@ TEST_F(CrossedTest, IsNoDeadlockWhileAMessageIsInFlight) {
   EXPECT_THAT(job_.inbox(0).verdict, StartsWith("deadlock"));
 }
 
+TEST_F(CrossedTest, IsNoDeadlockByPulsesThatHavePiledUp) {
+  job_.Pass(10, absl::Milliseconds(1));
+  EXPECT_EQ(job_.inbox(0).verdict, "");
+}
+
+TEST_F(CrossedTest, IsNoDeadlockWhileADecisionIsInFlight) {
+  for (const StreamId rank : {0, 1, 2}) {
+    job_.Say(rank, [](proto::RankMessage& message) {
+      proto::Request& request = *message.mutable_readiness()->add_requests();
+      request.mutable_operation()->set_name("new");
+    });
+  }
+  job_.Pass(20);
+  EXPECT_EQ(job_.inbox(0).verdict, "");
+  job_.pulses[0].set_balance(-1);
+  job_.Pass(1);
+  EXPECT_THAT(job_.inbox(0).verdict, StartsWith("deadlock"));
+}
+
 TEST_F(CrossedTest, IsNoDeadlockDuringATransfer) {
   job_.pulses[1].mutable_transferring()->set_name("large");
   job_.Pass(20);
@@ -130,6 +150,16 @@ TEST(DiagnosisTest, AStallTimeoutGivesASlowRankUp) {
   EXPECT_THAT(
       job.inbox(0).verdict,
       StartsWith("rank 1 on host h1 has kept others waiting for 10 s, past"));
+}
+
+TEST(DiagnosisTest, AlsoOneWithMoreOperationsThanAPulseLists) {
+  ScriptedJob job({.size = 2, .stall_timeout_s = 10});
+  job.Start();
+  job.pulses[0] = Awaiting("a");
+  job.pulses[1].add_pending()->set_name("b");
+  job.pulses[1].set_pending_count(17);
+  job.Pass(11);
+  EXPECT_THAT(job.inbox(0).verdict, StartsWith("rank 1 on host h1 has kept"));
 }
 
 TEST(DiagnosisTest, TheVerdictWaitsForHowTheProcessEnded) {

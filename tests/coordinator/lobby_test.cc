@@ -32,7 +32,9 @@ std::string Place(ScriptedJob& job, StreamId stream) {
 
 class LobbyTest : public ::testing::Test {
  protected:
-  LobbyTest() { job_.Start(); }
+  explicit LobbyTest(const Options& options = kElastic) : job_(options) {
+    job_.Start();
+  }
 
   StreamId Regroup(StreamId stream, int slot, uint64_t incarnation = 0) {
     if (!job_.inbox(stream).end) job_.Leave(stream, /*regroups=*/true);
@@ -51,7 +53,7 @@ class LobbyTest : public ::testing::Test {
 
   std::string PlaceOf(StreamId stream) { return Place(job_, stream); }
 
-  ScriptedJob job_{kElastic};
+  ScriptedJob job_;
   int last_pid_ = 1000;
 };
 
@@ -60,6 +62,9 @@ TEST_F(LobbyTest, SurvivorsKeepTheirOrderAndANewcomerComesLast) {
   const StreamId two = Regroup(2, 2);
   job_.Pass(100);
   EXPECT_EQ(PlaceOf(two), "waits") << "for a rank that is slow, but alive";
+  EXPECT_THAT(job_.Take(Note::Reader::kUser),
+              Contains("warning: the process started as rank 1 on host h1 has "
+                       "kept the next group waiting for 60 s"));
   const StreamId one = Regroup(1, 1);
   EXPECT_EQ(PlaceOf(one), "0 of 2");
   EXPECT_EQ(PlaceOf(two), "1 of 2");
@@ -71,6 +76,24 @@ TEST_F(LobbyTest, SurvivorsKeepTheirOrderAndANewcomerComesLast) {
   EXPECT_EQ(PlaceOf(Regroup(one, 1)), "0 of 3");
   EXPECT_EQ(PlaceOf(second), "1 of 3");
   EXPECT_EQ(PlaceOf(zero), "2 of 3");
+}
+
+class ImpatientLobbyTest : public LobbyTest {
+ protected:
+  ImpatientLobbyTest()
+      : LobbyTest({.size = 3, .min_size = 2, .stall_timeout_s = 10}) {}
+};
+
+TEST_F(ImpatientLobbyTest, GivesUpALiveRankThatDoesNotComeToRegroup) {
+  const StreamId newcomer = NewProcess(3, 0);
+  job_.Pass(50);
+  const StreamId zero = Regroup(0, 0);
+  job_.Pass(9);
+  EXPECT_EQ(PlaceOf(zero), "waits");
+  job_.Pass(1);
+  EXPECT_EQ(PlaceOf(zero), "0 of 2");
+  EXPECT_EQ(PlaceOf(newcomer), "1 of 2");
+  EXPECT_THAT(PlaceOf(Regroup(2, 2)), HasSubstr("past --stall_timeout"));
 }
 
 TEST_F(LobbyTest, AGroupBelowTheMinimumIsToldSo) {

@@ -98,10 +98,11 @@ class ScriptedJob {
     Collect();
   }
 
-  // Each open stream sends its pulse once a second, unless it is frozen.
-  void Pass(int seconds) {
+  // Each open stream sends its pulse once a second, unless it is frozen. Pulses
+  // that have piled up arrive less far `apart`.
+  void Pass(int seconds, absl::Duration apart = absl::Seconds(1)) {
     for (int second = 0; second < seconds; ++second) {
-      now_ += absl::Seconds(1);
+      now_ += apart;
       for (StreamId stream = 0; stream < next_stream_; ++stream) {
         if (inboxes_[stream].end || frozen[stream]) continue;
         Say(stream, [&](auto& message) {

@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import time
 
 import pytest
 
@@ -146,6 +147,20 @@ def test_a_rank_and_the_coordinator_die_together(build_dir, elastic):
     with successor(build_dir, elastic.coordinator, 3, *elastic.flags):
         fail_and_regroup(elastic.ranks)
         assert places(elastic.ranks) == ["0 of 2", "1 of 2"]
+        assert_sums(elastic.ranks, "x")
+
+
+def test_survivors_may_begin_to_regroup_before_the_successor_listens(build_dir, elastic):
+    kill(elastic.coordinator)
+    kill(elastic.ranks.pop().process)
+    for rank in elastic.ranks:
+        rank.submit("x", [1.0])
+    ask_all(elastic.ranks, "wait", "x")
+    for rank in elastic.ranks:
+        rank.tell("regroup")
+    time.sleep(2)  # They give up their old streams after one.
+    with successor(build_dir, elastic.coordinator, 3, *elastic.flags):
+        assert [rank.answer() for rank in elastic.ranks] == ["OK"] * 2
         assert_sums(elastic.ranks, "x")
 
 

@@ -91,9 +91,8 @@ class OtherUserTest : public testing::Test {
 
   // Rank 0 has the other user's listener, and rank 1 calls it.
   absl::Status Meet(int rank) const {
-    const host::Patience patience = {
-        .deadline = absl::InfiniteFuture(),
-        .gives_up = [asked = 0]() mutable { return ++asked > 4; }};
+    host::Patience patience(absl::InfiniteDuration(),
+                            [asked = 0]() mutable { return ++asked > 4; });
     const host::Listener none;
     const host::Descriptor file(open("/dev/null", O_RDONLY | O_CLOEXEC));
     return host::MeetNeighbours(
