@@ -270,9 +270,12 @@ std::vector<std::vector<int>> GradientExchange::NewBuckets(
       unplaced.push_back(members_[i].parameter);
     }
   }
+  // An elastic job's ranks keep the local sizes that they were started with,
+  // which differ, and all must make the same buckets.
   const JobShape job = {
       .members = member_ranks_,
-      .one_machine = communicator_.local_size() == communicator_.size()};
+      .one_machine = !communicator_.session().elastic() &&
+                     communicator_.local_size() == communicator_.size()};
   for (std::vector<int>& bucket :
        GroupIntoBuckets(unplaced, options_.bucket_bytes, job)) {
     for (int& index : bucket) index = indices[index];

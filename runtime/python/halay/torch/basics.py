@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 
@@ -59,6 +60,11 @@ def _is_everyone(comm: object) -> bool:
 def _survey() -> None:
     own = MEMBERSHIP.require_topology()
     global_process_set.ranks = list(range(own.size))
+    if MEMBERSHIP.require_job().elastic():
+        # The launcher's count is from when it started this process.
+        host = zlib.crc32(os.fsencode(os.uname().nodename))
+        hosts = allgather(torch.tensor([host], device="cpu")).tolist()
+        MEMBERSHIP.topology = own = dataclasses.replace(own, local_size=hosts.count(host))
     if own.local_size >= own.size:
         return
     places = allgather(torch.tensor([[own.local_rank, own.local_size]], device="cpu")).tolist()
