@@ -332,6 +332,16 @@ def test_an_empty_state_is_broadcast_with_its_options_and_without_a_step():
     assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 
+def test_broadcast_state_keeps_its_memory_format():
+    weight = nn.Parameter(torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last))
+    weight.grad = torch.randn_like(weight)
+    optimizer = torch.optim.AdamW([weight], fused=True)
+    optimizer.step()
+    before = optimizer.state[weight]["exp_avg"].clone()
+    hvd.broadcast_optimizer_state(optimizer, 0)
+    assert_close(optimizer.state[weight]["exp_avg"], before, check_stride=True)
+
+
 def test_optimizer_outlives_its_job():
     def train(model, optimizer, losses):
         ordinary(model, optimizer, losses[:2])

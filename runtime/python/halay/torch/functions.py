@@ -95,13 +95,15 @@ def broadcast_with_tensors(
             if type(item) is not Tensor or item.layout != torch.strided or item.is_quantized:
                 return None
             tensors[id(item)] = item
-            return id(item), item.device.type, item.dtype, tuple(item.shape)
+            # A fused optimizer takes it that its state lies in memory as the parameter does.
+            strides = torch.empty_like(item, device="meta").stride()
+            return id(item), item.device.type, item.dtype, tuple(item.shape), strides
 
     class Unpacker(pickle.Unpickler):
         def persistent_load(self, pid: Any) -> Tensor:
-            key, device, dtype, shape = pid
+            key, device, dtype, shape, strides = pid
             if key not in tensors:
-                tensors[key] = torch.empty(shape, dtype=dtype, device=device)
+                tensors[key] = torch.empty_strided(shape, strides, dtype=dtype, device=device)
             return tensors[key]
 
     root = check_root(root_rank, process_set)
