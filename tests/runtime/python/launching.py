@@ -36,3 +36,11 @@ def succeed(build_dir, ranks, *arguments, **options):
 
 def program(body):
     return ["-c", "import torch, halay.torch as hvd\n" + textwrap.dedent(body)]
+
+
+def pass_on_ranks(build_dir, ranks, file, tmp_path):
+    """Every rank runs the tests of a file in this folder."""
+    # pytest removes old folders of its own, and the ranks would race to do so.
+    arguments = ["-m", "pytest", "-xq", HERE / file]
+    output = succeed(build_dir, ranks, *arguments, PYTEST_DEBUG_TEMPROOT=str(tmp_path))
+    assert output.count(" passed") == ranks
