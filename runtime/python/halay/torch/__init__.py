@@ -67,6 +67,7 @@ from halay.torch.functions import (
 )
 from halay.torch.operations import Adasum, Average, Max, Min, Product, Sum, poll, synchronize
 from halay.torch.optimizer import DistributedOptimizer
+from halay.torch.sharded_optimizer import ShardedOptimizer
 from halay.torch.sync_batch_norm import SyncBatchNorm
 
 __all__ = [
@@ -79,6 +80,7 @@ __all__ = [
     "Min",
     "ProcessSet",
     "Product",
+    "ShardedOptimizer",
     "Sum",
     "SyncBatchNorm",
     "add_process_set",

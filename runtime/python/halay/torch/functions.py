@@ -137,8 +137,12 @@ def broadcast_optimizer_state(
 ) -> None:
     """Gives every rank the root's state and options. It takes no step, and so needs no `model`."""
     is_root = rank() == root_rank
+    consolidate = getattr(optimizer, "consolidate_state_dict", None)  # A ShardedOptimizer's.
+    if consolidate is not None:
+        consolidate(root_rank)
     state = broadcast_with_tensors(
         optimizer.state_dict() if is_root else None, root_rank, process_set
     )
-    if not is_root:
+    # Loading splits the state anew, which the root must do as the others do.
+    if not is_root or consolidate is not None:
         load_optimizer_state(optimizer, state)
