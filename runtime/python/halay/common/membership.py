@@ -7,6 +7,7 @@ import sys
 import traceback
 import weakref
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -68,12 +69,19 @@ class Membership:
     def start(self) -> None:
         if self.topology is not None:
             self.require_job()
-        self._enter(_halay.Job(self._first_handle()))
+        with _exit_if_dismissed():
+            self._enter(_halay.Job(self._first_handle()))
 
     def regroup(self) -> None:
         job = self.require_job()
         try:
-            successor = job.regroup(self._first_handle())
+            if job.elastic():
+                with _exit_if_dismissed():
+                    successor = job.regroup(self._first_handle())
+            else:
+                with contextlib.suppress(HorovodInternalError):
+                    job.shutdown()
+                successor = _halay.Job(self._first_handle())
         finally:
             self._forget(regrouping=True)
         self._enter(successor)
@@ -117,6 +125,17 @@ class Membership:
         self.optimizers_named.clear()
         for attachment in list(self.attachments):
             attachment.detach(regrouping)
+
+
+@contextlib.contextmanager
+def _exit_if_dismissed() -> Iterator[None]:
+    """An elastic job may have no use for this process: it was retired, or the job has finished."""
+    try:
+        yield
+    except HorovodInternalError as error:
+        if error.code == "CANCELLED":
+            raise SystemExit(0) from None
+        raise
 
 
 def _tell_launcher(error: BaseException) -> None:

@@ -7,6 +7,7 @@ from halay.common.process_sets import (
     global_process_set,
     remove_process_set,
 )
+from halay.torch import elastic
 from halay.torch.basics import (
     ccl_built,
     cross_rank,
@@ -106,6 +107,7 @@ __all__ = [
     "cross_size",
     "cuda_built",
     "ddl_built",
+    "elastic",
     "global_process_set",
     "gloo_built",
     "gloo_enabled",
