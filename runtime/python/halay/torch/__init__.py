@@ -7,7 +7,7 @@ from halay.common.process_sets import (
     global_process_set,
     remove_process_set,
 )
-from halay.torch import elastic
+from halay.torch import elastic, mpi_ops
 from halay.torch.basics import (
     ccl_built,
     cross_rank,
@@ -127,6 +127,7 @@ __all__ = [
     "local_size",
     "mpi_built",
     "mpi_enabled",
+    "mpi_ops",
     "mpi_threads_supported",
     "nccl_built",
     "poll",
