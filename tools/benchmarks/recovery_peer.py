@@ -10,6 +10,8 @@ from pathlib import Path
 
 import torch
 import transformers
+from torch._C._distributed_c10d import PrefixStore
+from torch.distributed.rendezvous import rendezvous
 
 ROWS_A_RANK = 16
 
@@ -19,8 +21,8 @@ def main() -> None:
     torch.set_num_threads(1)
     restarts = os.environ["TORCHELASTIC_RESTART_COUNT"]
     # The store outlives a restart, and with it the addresses of the ranks that are gone.
-    store, rank, ranks = next(torch.distributed.rendezvous("env://"))
-    store = torch.distributed.PrefixStore(restarts, store)
+    store, rank, ranks = next(rendezvous("env://"))
+    store = PrefixStore(restarts, store)
     torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=ranks)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     config = transformers.AutoConfig.from_pretrained(name)

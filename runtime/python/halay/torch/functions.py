@@ -67,7 +67,8 @@ def broadcast_parameters(
         for item in (params.items() if isinstance(params, Mapping) else params)
     ]
     named.sort(key=lambda pair: str(pair[0]))
-    statements, tensors = [], []
+    statements = []
+    tensors: list[Tensor] = []
     for name, tensor in named:
         if tensor is None:
             continue

@@ -91,7 +91,7 @@ def run(
     # Horovod's conventions, as multiples of the gradient of the sum of all ranks' losses.
     members = process_set.size() or 1
     scale = {ALL_GATHER: 1 / members, BROADCAST: 1 / members, REDUCE_SCATTER: members}.get(kind, 1)
-    results = _Collective.apply(compute, scale, *inputs)  # type: ignore[no-untyped-call]
+    results = _Collective.apply(compute, scale, *inputs)
     if inputs is tensors:
         return list(results)
     return results if kind == ALL_TO_ALL else results[0]

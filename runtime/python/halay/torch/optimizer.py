@@ -43,7 +43,7 @@ class _DistributedOptimizer(Optimizer):
             raise AttributeError(name)
         # GradScaler has no hook before it reads the gradients, but it comes by here to find them.
         # On its own rank's gradients, it would skip a step that the other ranks take.
-        if name == "param_groups" and _caller() == torch.amp.GradScaler.__module__:
+        if name == "param_groups" and _caller() == torch.GradScaler.__module__:
             if self._needs_combining():
                 self.synchronize()
             self._scaled = True
@@ -120,7 +120,7 @@ class _DistributedOptimizer(Optimizer):
         self._synchronized = self._scaled = False
         self._inner.zero_grad(*args, **kwargs)
 
-    def step(self, closure: Closure | None = None, **kwargs: Any) -> Any:  # type: ignore[override]
+    def step(self, closure: Closure | None = None, **kwargs: Any) -> Any:
         try:
             if self.op == Adasum:
                 return self._step_and_combine(closure, **kwargs)
