@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <filesystem>
 #include <functional>
@@ -80,7 +81,11 @@ fs::path OutputDir::SaveModel(
   for (const char* file : {"tokenizer.json", "tokenizer_config.json"}) {
     if (!fs::exists(next / file)) fs::remove(model / file);
   }
-  const std::vector<fs::path> files(fs::directory_iterator(next), {});
+  std::vector<fs::path> files(fs::directory_iterator(next), {});
+  // It shows a successor of this rank that the folder is Halay's to replace.
+  std::ranges::partition(files, [](const fs::path& file) {
+    return file.filename() == "config.json";
+  });
   for (const fs::path& file : files) fs::rename(file, model / file.filename());
   return model;
 }

@@ -474,6 +474,7 @@ void Trainer::Loop::CatchUp() {
   // The results want more of the last evaluation than its metrics.
   if (number == steps_) report.eval.clear();
   summary_.squad = report.squad;
+  if (ComparesReplicas(number)) replicas_.Run(number);
   Conclude(report);
   // This also stands in for an earlier one that was still being written.
   const int64_t frequency = options_.checkpoint_frequency;

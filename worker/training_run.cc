@@ -21,6 +21,7 @@
 #include "worker/checkpoint/checkpoint_folder.h"
 #include "worker/checkpoint/checkpoint_writer.h"
 #include "worker/checkpoint/resumption.h"
+#include "worker/elastic/attempts.h"
 #include "worker/optimizer_setup.h"
 #include "worker/output_dir.h"
 #include "worker/rank_report.h"
@@ -269,7 +270,10 @@ void TrainingRun::TakeUpProgress() {
 // Every rank has left the last group, and none has begun to write in this one.
 void TrainingRun::ClearLeftovers() const {
   if (!meeting_.interrupted || !job_.leads()) return;
-  TidyUp(CheckpointFolder(options_), identity_.name);
+  // Tidying would rename a checkpoint that was set aside, and is being read.
+  if (!resumed_ || resumed_->folder().extension() != ".replaced") {
+    TidyUp(CheckpointFolder(options_), identity_.name);
+  }
   RemoveTemporaries(places_.results);
 }
 
@@ -349,6 +353,20 @@ void TrainingRun::Complete(RunSummary& summary, const models::Model& model,
 
 void TrainingRun::Train(const ModelSource& source, models::Model& model,
                         Task& task) {
+  // There is nothing to save, and so few ranks may not hold a split model.
+  if (job_.session().below_minimum() && !meeting_.progress &&
+      !options_.memory.dry_run) {
+    if (!kept_.stop) kept_.stop.emplace();
+    job_.Say(absl::StrCat("too few ranks (", job_.size(),
+                          "): waiting for more after step ", StepsDone()));
+    if (AwaitRegrouping(job_, Interruption(&*kept_.stop))) {
+      throw RegroupingWanted();
+    }
+    throw Stopped(absl::StrCat(
+        "stopped by SIGTERM after step ", StepsDone(),
+        resumed_ ? "; --resume goes on from " + resumed_->folder().string()
+                 : ""));
+  }
   WithinMemory(model, task, /*trains=*/true, [&](const MemoryPlanner& planner) {
     TrainAsPlanned(source, model, task, planner);
   });
@@ -389,6 +407,8 @@ void TrainingRun::TrainAsPlanned(const ModelSource& source,
   if (resumed_) RestoreOptimizer(*resumed_, model, optimizer);
   if (replica == nullptr) FillWeights(source, model, optimizer);
 
+  // A rank that missed a welcome comes last in the next group.
+  if (!job_.leads()) kept_.reporter.reset();
   if (!kept_.reporter) {
     // The rank that led may have died before it logged the last step.
     kept_.logged_step = StepsDone() - (replica != nullptr ? 1 : 0);

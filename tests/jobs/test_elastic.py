@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 import signal
 from pathlib import Path
 
@@ -202,6 +203,42 @@ def test_below_the_minimum_it_saves_and_waits(elastic, expect_unbroken):
     assert Path(saved).is_dir()
     assert group_sizes(run) == [3]
     expect_unbroken(run)
+
+
+def test_too_few_ranks_for_a_split_stage_wait_without_a_plan(elastic, expect_unbroken):
+    with elastic(least=3, zero_stage=3, checkpoint_frequency=5, keep_checkpoints=1) as job:
+        train_on(job, 3, steps=11)
+        job.kill(2)
+        job.wait_for_log("regrouped from 2 to 3")
+        train_on(job, 3)
+        run = job.stop()
+    waiting = run.stderr.partition("from 3 to 2")[2].partition("from 2 to 3")[0]
+    assert re.search(r"too few ranks \(2\): waiting for more after step \d*[05]\n", waiting)
+    assert "training:" not in waiting
+    expect_unbroken(run)
+
+
+def test_survivors_ignore_a_new_file_and_one_may_have_no_row(elastic, usual, tmp_path):
+    records = shutil.copytree(usual["pretrain"]["train_dir"], tmp_path / "records")
+    with elastic("pretrain", restarts=0, train_dir=records, train_batch_size=1) as job:
+        train_on(job, 3)
+        shutil.copy(records / "0.tfrecord", records / "later.tfrecord")
+        job.kill(1)
+        train_on(job, 2)
+        run = job.stop()
+    assert {len(rows) for rows in examples_of(run)} == {3}
+
+
+def test_the_next_rank_zero_has_the_hubs_tokenizer(elastic, hub_model):
+    hub_model("google-bert/bert-base-uncased", weights=False)
+    flags = {"model_name": None, "random_init": None, "model_type": "bert", "model_size": "tiny"}
+    with elastic("pretrain", restarts=0, train_batch_size=1, **flags) as job:
+        train_on(job, 3, steps=1)
+        job.kill(0)
+        train_on(job, 2, steps=1)
+        run = job.stop()
+    (checkpoint,) = (run.folder / "checkpoints").iterdir()
+    assert (checkpoint / "tokenizer.json").exists()
 
 
 def test_sigterm_ends_the_wait_for_more_ranks(elastic, tmp_path):

@@ -120,6 +120,13 @@ TEST(ElasticPolicyTest, BadInputEndsTheJobAtOnce) {
   EXPECT_FALSE(job.policy().lost_ranks());
 }
 
+TEST(ElasticPolicyTest, RanksThatTrainMaySaveAfterAnothersBadInput) {
+  Job job;
+  job.Group(3);
+  job.Exit(1, 2);
+  EXPECT_TRUE(job.verdict().ranks_can_save);
+}
+
 TEST(ElasticPolicyTest, PastTheLimitItGoesOnDownToTheMinimum) {
   Job job(/*min_ranks=*/2, /*max_restarts=*/1);
   job.Group(3);

@@ -49,6 +49,8 @@ void ElasticPolicy::Ended(int slot, const Ending& ending, absl::Time now) {
       ending.failed() && !ending.killed() && !ending.blames_peer();
   if (own_failure && (succeeded_ || ending.code() == kExitBadInput)) {
     verdict_ = Blame(ending);
+    // A newcomer may refuse an input that the others have read long ago.
+    verdict_->ranks_can_save = ever_grouped_;
   } else if (!ending.failed() && !ending.killed()) {
     succeeded_ |= !retired;
   } else if (succeeded_ || retired) {

@@ -1,6 +1,7 @@
 #include "worker/elastic/hand_over.h"
 
 #include <ATen/ops/empty.h>
+#include <malloc.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -140,6 +141,7 @@ void HandOver(const Job& job, const Meeting& meeting, Carryover& kept) {
       behind ? EmptyReplica(meeting, job.device().get()) : *kept.replica;
   if (!meeting.all_hold_it) Broadcast(job, meeting, replica, behind);
   kept.replica = std::move(replica);
+  if (behind) malloc_trim(0);  // The heap would keep the old state's pages.
   kept.progress = *meeting.progress;
 }
 

@@ -52,6 +52,9 @@ void WarnOfAnotherTokenizer(const Job& job, const ModelSource& source,
 struct Inputs {
   ModelSource source;
   std::unique_ptr<SquadProbe> squad;
+  // Files that appear later are no part of this run.
+  std::vector<fs::path> train_files;
+  std::vector<fs::path> validation_files;
 };
 
 ModelSource OpenSource(const Job& job, Options options,
@@ -77,9 +80,13 @@ PretrainingData OpenData(const Job& job, const Options& options, Inputs& inputs,
       .validates = !pretrain.val_dir.empty() &&
                    options.training.validation_frequency != 0,
       .sequence_length = shape.sequence_length};
+  const auto list_once = [&](std::vector<fs::path>& files, const auto& folder) {
+    if (files.empty()) files = ListRecordFiles(UnderPrefix(options, folder));
+    return files;
+  };
   if (data.validates) {
     data.validation = ReadValidationRecords(
-        ListRecordFiles(UnderPrefix(options, pretrain.val_dir)), shape,
+        list_once(inputs.validation_files, pretrain.val_dir), shape,
         pretrain.validation_batches * options.eval_batch_size, job.rank(),
         job.size());
   }
@@ -88,7 +95,7 @@ PretrainingData OpenData(const Job& job, const Options& options, Inputs& inputs,
     data.squad = inputs.squad.get();
   }
   const std::vector<fs::path> files =
-      ListRecordFiles(UnderPrefix(options, pretrain.train_dir));
+      list_once(inputs.train_files, pretrain.train_dir);
   const DataPlace place = run.DescribeData(DescribeCorpus(files));
   data.train = RecordStream::Open(
       {.files = files,

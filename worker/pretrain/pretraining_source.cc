@@ -92,7 +92,8 @@ void SetDropout(const Options& options, models::ModelConfig& config) {
 void FetchTokenizerIfUseful(const Job& job, const Options& options,
                             ModelSource& source) {
   const bool needed = options.training.squad_frequency > 0;
-  const bool useful = job.leads() && !options.output_dir.empty();
+  const bool may_lead = job.leads() || job.session().elastic();
+  const bool useful = may_lead && !options.output_dir.empty();
   if (source.tokenizer || (!needed && !useful)) return;
   try {
     if (source.hub_tokenizer.empty()) {
