@@ -91,3 +91,32 @@ def test_a_change_waits_for_a_joined_rank_and_a_shape_bug_ends_the_job(build_dir
     assert output.count("begins with 2 ranks after 3") == 2, output
     assert output.count("regrouped") == 1
     assert "odd" in output.splitlines()[-1]
+
+
+def test_a_newcomer_that_comes_too_late_exits_with_zero(build_dir, tmp_path):
+    body = f"""
+        import os, pathlib, time
+        folder = pathlib.Path("{tmp_path}")
+
+        def signal_and_await(own, other):
+            (folder / own).touch()
+            while not (folder / other).exists():
+                time.sleep(0.05)
+
+        if os.environ["HALAY_RANK"] == "0":
+            hvd.init()
+            signal_and_await("grow", "started")
+            hvd.shutdown()
+            signal_and_await("finished", "dismissed")
+        else:
+            signal_and_await("started", "finished")
+            try:
+                hvd.init()
+            except SystemExit as request:
+                print("init() exits with", request.code)
+            finally:
+                (folder / "dismissed").touch()
+    """
+    script = offer_slots(tmp_path, f"$(test -e {tmp_path}/grow && echo 2 || echo 1)")
+    flags = ["--max-restarts", 0, "--host-discovery-script", script]
+    assert "[1] init() exits with 0" in succeed(build_dir, 1, *program(body), flags=flags)
