@@ -17,6 +17,16 @@ file(MAKE_DIRECTORY "${folder}")
 file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/halay" "${folder}/halay" SYMBOLIC)
 add_subdirectory(horovod_shim)
 
+# The backend of torch.distributed. `import torch` finds it by the entry point.
+target_sources(halay_python PRIVATE
+  distributed/backend.cc distributed/binding.cc distributed/calls.cc
+  distributed/group.cc distributed/hosted_coordinator.cc distributed/work.cc)
+target_link_libraries(halay_python PRIVATE halay_coordinator_server)
+file(CONFIGURE OUTPUT "${folder}/halay.dist-info/METADATA" CONTENT
+     "Metadata-Version: 2.1\nName: halay\nVersion: ${PROJECT_VERSION}\n")
+file(CONFIGURE OUTPUT "${folder}/halay.dist-info/entry_points.txt" CONTENT
+     "[torch.backends]\nhalay = halay.distributed:register\n")
+
 if(HALAY_CUDA_ROOT)
   # A process holds one LibTorch, so Python must import the CUDA build's too.
   set(packages lib/python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}/site-packages)

@@ -22,6 +22,7 @@
 #include "absl/time/time.h"
 #include "runtime/launch_contract.h"
 #include "runtime/python/blocking.h"
+#include "runtime/python/distributed/binding.h"
 #include "runtime/python/flights.h"
 #include "runtime/torch/agreement.h"
 #include "runtime/torch/communicator.h"
@@ -287,4 +288,5 @@ PYBIND11_MODULE(_halay, module) {
   halay::python::BindJob(module);
   halay::python::BindExchange(module);
   halay::python::BindAdjoint(module);
+  halay::python::BindProcessGroup(module);
 }

@@ -3,8 +3,6 @@
 import atexit
 import contextlib
 import os
-import sys
-import traceback
 import weakref
 from collections import Counter
 from collections.abc import Iterator
@@ -15,6 +13,7 @@ import _halay
 import torch  # noqa: F401 - It loads the LibTorch that _halay needs.
 
 from halay.common.exceptions import HorovodInternalError
+from halay.common.exits import fatal_error, tell_launcher
 
 NOT_INITIALIZED = "Horovod has not been initialized; use hvd.init()."
 # Each job numbers its handles from a multiple of this, so that none is mistaken for an older one.
@@ -103,10 +102,10 @@ class Membership:
     def leave_at_exit(self) -> None:
         if self.last_job is None:
             return
-        # A prompt keeps the last exception too, and then goes on.
-        error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+        error = fatal_error()
         if error is not None:
-            _tell_launcher(error)
+            aborted = isinstance(error, HorovodInternalError) and error.code == "ABORTED"
+            tell_launcher(error, peer_failed=aborted)
         self.leave(orderly=error is None and not self.unfinished)
 
     def disown_after_fork(self) -> None:
@@ -136,20 +135,6 @@ def _exit_if_dismissed() -> Iterator[None]:
         if error.code == "CANCELLED":
             raise SystemExit(0) from None
         raise
-
-
-def _tell_launcher(error: BaseException) -> None:
-    """So that `halay run` ends with the first cause, whichever process exits first."""
-    descriptor = os.environ.get("HALAY_FAILURE_FD", "")
-    if not descriptor.isdigit() or isinstance(error, KeyboardInterrupt):
-        return
-    if isinstance(error, HorovodInternalError) and error.code == "ABORTED":
-        _halay.blame_peer_at_exit()
-    cause = "".join(traceback.format_exception_only(error)).encode(errors="replace")
-    with contextlib.suppress(OSError):
-        # A wrapper may have closed it. Files that Python has opened since are not inheritable.
-        if os.get_inheritable(int(descriptor)):
-            os.write(int(descriptor), cause[:4096])
 
 
 MEMBERSHIP = Membership()

@@ -1,0 +1,31 @@
+"""The backend "halay" of torch.distributed. `import torch` registers it, and so does this import.
+
+Every program that imports torch runs this file, and torch may be half imported or not at all. So
+it imports late, and loads Halay only when a group is made.
+"""
+
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch._C._distributed_c10d import Backend, _DistributedBackendOptions
+
+
+def _create(options: "_DistributedBackendOptions", _pg_options: object) -> "Backend":
+    from halay.distributed.groups import GROUPS
+
+    return GROUPS.create(options)
+
+
+def register() -> None:
+    try:
+        import torch.distributed as dist
+
+        if dist.is_available():
+            devices = ["cpu", "cuda"]
+            dist.Backend.register_backend("halay", _create, extended_api=True, devices=devices)
+    except Exception as error:  # It would make `import torch` fail.
+        print(f"halay: cannot register with torch.distributed: {error}", file=sys.stderr)
+
+
+register()
