@@ -3,7 +3,7 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 halay_import(torch_python pybind11/pybind11.h torch_python)
 
 set(folder "${PROJECT_BINARY_DIR}/python")
-Python_add_library(halay_python MODULE WITH_SOABI flights.cc module.cc)
+Python_add_library(halay_python MODULE WITH_SOABI flight.cc flights.cc module.cc)
 target_link_libraries(halay_python PRIVATE halay_torch deps::torch_python
                       absl::cleanup absl::flat_hash_map)
 # Python's process holds other libraries' C++ too, and none should see ours.

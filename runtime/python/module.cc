@@ -16,10 +16,8 @@
 #include <utility>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/time.h"
 #include "runtime/launch_contract.h"
 #include "runtime/python/blocking.h"
 #include "runtime/python/distributed/binding.h"
@@ -36,15 +34,16 @@ namespace {
 namespace py = pybind11;
 using Tensors = std::vector<at::Tensor>;
 
-constexpr absl::Duration kSignalInterval = absl::Milliseconds(100);
-
 struct Job {
   Job(Communicator joined, int64_t first_handle)
       : communicator(std::move(joined)), flights(first_handle) {}
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
-  // Or the flights would wait for peers.
-  ~Job() { session().Abort(); }
+  ~Job() {
+    session().Abort();
+    const py::gil_scoped_acquire lock;
+    flights.Clear();
+  }
 
   Session& session() const { return communicator.session(); }
 
@@ -67,14 +66,6 @@ int64_t Start(Job& job, int kind, py::handle tensors, std::string name,
               int process_set, bool in_place, int op, double prescale,
               double postscale, int compression, int root,
               std::vector<int64_t> splits, bool differentiable) {
-  const bool grouped = PyList_Check(tensors.ptr());
-  Tensors inputs;
-  try {
-    inputs =
-        grouped ? tensors.cast<Tensors>() : Tensors{tensors.cast<at::Tensor>()};
-  } catch (const py::cast_error&) {
-    throw py::type_error("a collective takes torch.Tensor objects only");
-  }
   return job.flights.Start(
       job.communicator,
       {.settings = {.kind = static_cast<CollectiveKind>(kind),
@@ -87,44 +78,8 @@ int64_t Start(Job& job, int kind, py::handle tensors, std::string name,
                     .compression = static_cast<Compression>(compression),
                     .send_rows = std::move(splits)},
        .in_place = in_place,
-       .grouped = grouped},
-      std::move(inputs), differentiable);
-}
-
-bool Poll(Job& job, int64_t handle) {
-  const Flight* flight = job.flights.Find(handle);
-  if (flight == nullptr) {
-    throw py::value_error(absl::StrCat(
-        "handle ", handle, " is unknown, or has been synchronized already"));
-  }
-  return !flight->awaited && flight->operation.Poll();
-}
-
-// A signal's exception leaves the operation in flight, and the handle good.
-py::object Wait(Job& job, int64_t handle) {
-  Flight* flight = job.flights.Find(handle);
-  if (flight == nullptr || flight->awaited) return py::none();
-  TensorOperation& operation = flight->operation;
-  if (!operation.Poll()) {
-    flight->awaited = true;
-    const absl::Cleanup over = [&] { flight->awaited = false; };
-    while (!Blocking([&] { return operation.WaitFor(kSignalInterval); })) {
-      RaiseSignals();
-    }
-  }
-  const absl::Cleanup forget = [&] { job.flights.Forget(handle); };
-  try {
-    operation.Wait();
-  } catch (const CollectiveError&) {
-    RaiseSignals();
-    throw;
-  }
-  const Tensors& results =
-      flight->targets.empty() ? operation.Wait() : flight->targets;
-  if (flight->grouped) return py::cast(results);
-  if (flight->kind != CollectiveKind::kAllToAll) return py::cast(results[0]);
-  const std::vector<int64_t>& rows = operation.received_rows();
-  return py::make_tuple(results[0], at::tensor(rows, at::kLong).to(at::kInt));
+       .grouped = PyList_Check(tensors.ptr()) != 0},
+      tensors, differentiable);
 }
 
 void BindJob(py::module_& module) {
@@ -142,8 +97,10 @@ void BindJob(py::module_& module) {
       .def("report",
            [](Job& job, int64_t step) { job.session().Report({.step = step}); })
       .def("start", &Start)
-      .def("poll", &Poll)
-      .def("wait", &Wait)
+      .def("poll",
+           [](Job& job, int64_t handle) { return job.flights.Poll(handle); })
+      .def("wait",
+           [](Job& job, int64_t handle) { return job.flights.Wait(handle); })
       .def("barrier",
            [](Job& job, int process_set) {
              Blocking([&] {

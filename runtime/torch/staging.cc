@@ -52,14 +52,7 @@ StagedTensor::StagedTensor(Membership& membership, const Collective& settings,
   const at::Tensor input =
       copied ? tensor.clone(at::MemoryFormat::Contiguous) : tensor;
   collective_ = CollectiveOn(settings.kind, std::move(name), input);
-  collective_.reduce = settings.reduce;
-  collective_.prescale = settings.prescale;
-  collective_.postscale = settings.postscale;
-  collective_.root = settings.root;
-  collective_.process_set = settings.process_set;
-  collective_.send_rows = settings.send_rows;
-  collective_.compression =
-      ApplicableCompression(collective_, settings.compression);
+  CopySettings(settings, collective_);
   collective_.keep_alive = memory_;
   memory_->input = input.storage();
 
@@ -113,6 +106,17 @@ at::Tensor StagedTensor::Result() const {
   shape.front() = c10::sum_integers(memory_->rows);
   return TensorOn(memory_->output, options_, 0, shape,
                   c10::contiguous_strides(shape));
+}
+
+void CopySettings(const Collective& settings, Collective& collective) {
+  collective.reduce = settings.reduce;
+  collective.prescale = settings.prescale;
+  collective.postscale = settings.postscale;
+  collective.root = settings.root;
+  collective.process_set = settings.process_set;
+  collective.send_rows = settings.send_rows;
+  collective.compression =
+      ApplicableCompression(collective, settings.compression);
 }
 
 at::Tensor TensorOn(const c10::Storage& storage, at::TensorOptions options,

@@ -52,6 +52,9 @@ class StagedTensor {
   at::Tensor output_;  // Undefined for the uneven kinds.
 };
 
+// All but the name, type, shape, place and buffers, which it must have by now.
+void CopySettings(const Collective& settings, Collective& collective);
+
 // A tensor on part of `storage`. Autograd does not take it for a view, so that
 // it can be detached in place, as zero_grad does.
 at::Tensor TensorOn(const c10::Storage& storage, at::TensorOptions options,
