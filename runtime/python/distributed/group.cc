@@ -122,7 +122,8 @@ void Group::Complete(const Entry& entry) {
   room_->Wait(work.number(), work.name(), [&](absl::Duration slice) {
     if (work.Advance(std::min(slice, deadline - absl::Now()))) return true;
     if (absl::Now() < deadline) return false;
-    Condemn(absl::StrCat(work.Describe(), " passed its timeout of ",
+    Condemn(absl::StrCat("the group ended when call ", work.number(),
+                         " passed its timeout of ",
                          absl::FormatDuration(entry.timeout)));
     session().Abort();  // Nothing less takes the call's tensors back.
     return true;

@@ -340,7 +340,7 @@ def check_subgroups(gloo):
     if rank == size - 1:
         group.set_timeout(timedelta(milliseconds=200))
         for _ in range(2):
-            with pytest.raises(dist.DistBackendError, match=r"call 1\) passed its timeout of 200"):
+            with pytest.raises(dist.DistBackendError, match="call 1 passed its timeout of 200"):
                 dist.all_reduce(torch.ones(1), group=group)
     dist.barrier(gloo)
     if rank == size - 2:

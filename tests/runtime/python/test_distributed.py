@@ -126,8 +126,19 @@ def test_halay_run_shows_the_job_and_blames_the_rank_that_raised(build_dir):
     assert output.endswith("exited with code 1: KeyError: 'no such column'\n"), output
 
 
+def test_it_works_beside_halay_torch(build_dir):
+    body = """
+        hvd.init()
+        torch.distributed.init_process_group("halay")
+        torch.distributed.all_reduce(total := torch.ones(1))
+        assert hvd.allreduce(total, op=hvd.Sum).item() == 4
+    """
+    launching.succeed(build_dir, 2, *launching.program(body))
+
+
 def test_two_hosts_find_each_other_by_the_store():
     body = """
+        import halay.distributed
         dist.init_process_group("halay")
         for group in (None, dist.new_group()):
             dist.all_reduce(total := torch.ones(100_000), group=group)
@@ -136,6 +147,7 @@ def test_two_hosts_find_each_other_by_the_store():
     """
     variables = ENVIRONMENT | {"MASTER_ADDR": f"{NETWORKS['control']}.1", "MASTER_PORT": "29500"}
     variables |= {"WORLD_SIZE": "2", "UCX_NET_DEVICES": "data0", "UCX_TLS": "tcp"}
+    variables |= {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
     with network(2) as hosts:
         jobs = []
         for rank in range(2):

@@ -54,7 +54,11 @@ class Groups:
         return [seat for seat in self._seats if not seat.group.ended()]
 
     def _add(self, seat: Seat) -> None:
-        self._seats = [*self._open_seats(), seat]
+        kept = self._open_seats()
+        for old in self._seats:
+            if old not in kept:
+                old.group.shutdown()  # One that has timed out still has its coordinator.
+        self._seats = [*kept, seat]
         if len(self._seats) == 1:
             self._stop_watch()  # The default group, and with it the store, may be a new one.
         elif self._watch is None and dist.is_initialized():
