@@ -1,9 +1,12 @@
+# For the launcher too, which links nothing else from here.
+halay_library(halay_address SOURCES address.cc DEPS absl::statusor absl::strings)
+
 # The state machine, which does no I/O.
 halay_library(halay_coordinator
-  SOURCES address.cc attendance.cc attendee.cc coordinator.cc describe.cc
+  SOURCES attendance.cc attendee.cc coordinator.cc describe.cc
           diagnosis.cc fusion_planner.cc generation.cc generation_verdict.cc
           lobby.cc negotiation.cc printable.cc stall_watch.cc
-  DEPS halay_proto absl::btree absl::flat_hash_map absl::flat_hash_set
+  DEPS halay_address halay_proto absl::btree absl::flat_hash_map absl::flat_hash_set
        absl::status absl::statusor absl::str_format absl::strings absl::time
        deps::utf8proc)
 

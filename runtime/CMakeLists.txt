@@ -1,5 +1,6 @@
 add_subdirectory(host)
 add_subdirectory(nccl)
+add_subdirectory(network)
 add_subdirectory(timeline)
 
 # The state machine, which does no I/O.
@@ -11,11 +12,13 @@ halay_library(halay_replay
 # libhalay. Its users see neither gRPC nor the generated headers.
 halay_library(halay
   SOURCES coordinator_link.cc device_slot.cc dispatcher.cc driver.cc engine.cc
-          engine_ending.cc engine_watch.cc peers.cc reception.cc rendezvous.cc
+          engine_ending.cc engine_watch.cc hosted_coordinator.cc hosted_job.cc
+          other_launchers.cc peers.cc reception.cc rendezvous.cc
           session.cc session_options.cc thread_census.cc
   DEPS absl::status absl::statusor absl::time)
-target_link_libraries(halay PRIVATE halay_access halay_host halay_nccl halay_replay
-                      halay_timeline absl::synchronization
+target_link_libraries(halay PRIVATE halay_coordinator_server halay_host halay_nccl
+                      halay_network halay_replay halay_timeline absl::crc32c
+                      absl::synchronization
                       Threads::Threads)
 
 add_subdirectory(torch)

@@ -25,8 +25,11 @@
 #include "runtime/blocked_signals.h"
 #include "runtime/coordinator_link.h"
 #include "runtime/host/host_transport.h"
+#include "runtime/hosted_job.h"
 #include "runtime/launch_contract.h"
+#include "runtime/network/interfaces.h"
 #include "runtime/timeline/timeline.h"
+#include "runtime/variables.h"
 
 namespace halay {
 namespace {
@@ -50,7 +53,8 @@ absl::Status Check(const SessionOptions& options) {
     return absl::InvalidArgumentError(absl::StrCat(
         "there is no rank ", options.rank, " in a job of size ", options.size));
   }
-  if ((options.size > 1 || options.elastic) && options.coordinator.empty()) {
+  if ((options.size > 1 || options.elastic) && options.coordinator.empty() &&
+      options.hosted_job.empty()) {
     return absl::InvalidArgumentError(
         "a job of several ranks needs the coordinator's address");
   }
@@ -139,6 +143,8 @@ class Applicant {
   // Ends a group that this rank cannot start, in the same words on all ranks.
   absl::Status ReportFailure(const absl::Status& cause);
 
+  // For a hosted job. Sets the address, and the way to the other hosts.
+  absl::StatusOr<coordinator::Credentials> Meet(HostOptions& host);
   absl::Duration ConnectTimeout() const;
   bool GivesUp();
   void BeatIfDue();
@@ -147,7 +153,7 @@ class Applicant {
   proto::Group& group() { return *connections_.registration.mutable_group(); }
 
   const SessionOptions& options_;
-  const coordinator::Address address_;
+  coordinator::Address address_;
   Driver& driver_;
   std::optional<proto::Welcome> last_;
   HostOptions host_;
@@ -170,19 +176,17 @@ Applicant::Applicant(const SessionOptions& options,
       last_(std::move(last)) {
   utsname machine{};
   uname(&machine);
-  const char* const devices = std::getenv("UCX_NET_DEVICES");
   // Where the coordinator is on loopback, all ranks are on this machine, and
   // UCX stays on loopback too unless the user names its devices.
   const bool one_machine = options.coordinator.empty() || address_.IsLoopback();
   const bool split = options.ranks_per_host > 0 &&
                      (options.elastic || options.ranks_per_host < options.size);
   // An elastic rank learns its place from the welcome.
-  host_ = {
-      .rank = options.elastic ? 0 : options.rank,
-      .size = options.elastic ? std::max(options.size, 2) : options.size,
-      .host = machine.nodename,
-      .single_host = one_machine && !split,
-      .loopback_only = one_machine && (devices == nullptr || *devices == '\0')};
+  host_ = {.rank = options.elastic ? 0 : options.rank,
+           .size = options.elastic ? std::max(options.size, 2) : options.size,
+           .host = options.host.empty() ? machine.nodename : options.host,
+           .single_host = one_machine && !split,
+           .loopback_only = one_machine && !IsSet("UCX_NET_DEVICES")};
   if (split) {
     absl::StrAppend(&host_.host, "/", options.rank / options.ranks_per_host);
   }
@@ -241,10 +245,27 @@ absl::Status Applicant::Attempt() {
   return absl::OkStatus();
 }
 
+absl::StatusOr<coordinator::Credentials> Applicant::Meet(HostOptions& host) {
+  absl::StatusOr<Meeting> meeting = MeetHostedJob(options_);
+  if (!meeting.ok()) return meeting.status();
+  address_ = meeting->address;
+  // Left to itself, UCX may offer its peers a device that they cannot reach.
+  if (!address_.IsLoopback() && !IsSet("UCX_NET_DEVICES")) {
+    if (const auto interface = network::InterfaceToward(address_.host)) {
+      host.network_devices =
+          network::UcxDevices(interface->name, network::RdmaPorts());
+    }
+  }
+  return std::move(meeting->credentials);
+}
+
 absl::Status Applicant::Register() {
   news_ = std::make_shared<News>();
   orphaned_.reset();
   HostOptions host = host_;
+  const absl::StatusOr<coordinator::Credentials> credentials =
+      options_.hosted_job.empty() ? CredentialsOf(options_) : Meet(host);
+  if (!credentials.ok()) return credentials.status();
   host.gives_up = [this] { return GivesUp(); };
   absl::StatusOr<std::unique_ptr<HostTransport>> transport = [&] {
     const BlockedSignals blocked;
@@ -262,14 +283,13 @@ absl::Status Applicant::Register() {
     }
     driver.Post(std::move(event));
   };
-  const absl::StatusOr<coordinator::Credentials> credentials =
-      CredentialsOf(options_);
-  if (!credentials.ok()) return credentials.status();
   absl::StatusOr<std::unique_ptr<CoordinatorLink>> link =
-      options_.coordinator.empty()
+      options_.coordinator.empty() && options_.hosted_job.empty()
           ? CoordinatorLink::Embed(listener)
           : CoordinatorLink::Connect(address_, *credentials, ConnectTimeout(),
                                      listener);
+  // It may have met the last program of rank 0's, just before that ended.
+  again_ = !link.ok() && !options_.hosted_job.empty() && options_.rank != 0;
   if (!link.ok()) return link.status();
   connections_.coordinator = *std::move(link);
 
@@ -350,7 +370,9 @@ absl::Status Applicant::Explain(const absl::Status& end_of_stream) {
   again_ = absl::IsUnavailable(end_of_stream);
   return {end_of_stream.code(),
           absl::StrCat(
-              "the coordinator at ", options_.coordinator,
+              "the coordinator at ",
+              options_.coordinator.empty() ? address_.ToString()
+                                           : options_.coordinator,
               again_ ? " was lost: " : " refused: ", end_of_stream.message())};
 }
 

@@ -29,7 +29,8 @@ class SwitchedTimeline;
 struct Connections;
 
 struct SessionOptions {
-  // Reads the variables of launch_contract.h. Without them: a job of one rank.
+  // Reads the variables of launch_contract.h, or else those of another launcher
+  // such as torchrun, mpirun or srun. Without any: a job of one rank.
   static absl::StatusOr<SessionOptions> FromEnvironment();
 
   int rank = 0;
@@ -59,6 +60,12 @@ struct SessionOptions {
   // If set, a thread that waits calls this ten times a second, with none of the
   // session's locks held. True aborts the session, or its start.
   std::function<bool()> interrupted;
+  // Ranks with the same name share memory. Empty: this machine's own name.
+  std::string host;
+  // If not empty, rank 0's process hosts the coordinator, at `coordinator`.
+  // Where that is empty, all ranks are on one machine, and find it by this
+  // text, which no other job of the user's has.
+  std::string hosted_job;
 };
 
 // How far a rank has got. Errors and `halay status` show it.

@@ -1,41 +1,22 @@
 #include <algorithm>
 #include <climits>
-#include <cstdlib>
-#include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "coordinator/address.h"
 #include "coordinator/credentials.h"
 #include "coordinator/options.h"
 #include "runtime/launch_contract.h"
+#include "runtime/other_launchers.h"
 #include "runtime/session.h"
 #include "runtime/setting_variables.h"
+#include "runtime/variables.h"
 
 namespace halay {
 namespace {
-
-// An empty variable counts as unset.
-std::string_view Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
-// Leaves `number` alone if the variable is unset.
-absl::Status ReadNumber(const char* name, int least, int most, int& number) {
-  const std::string_view text = Variable(name);
-  if (text.empty() ||
-      (absl::SimpleAtoi(text, &number) && number >= least && number <= most)) {
-    return absl::OkStatus();
-  }
-  return absl::InvalidArgumentError(
-      absl::StrCat(name, " is \"", text, "\", but must be a whole number from ",
-                   least, " to ", most));
-}
 
 absl::Status Require(const char* name, const char* because_of) {
   if (!Variable(name).empty()) return absl::OkStatus();
@@ -103,6 +84,11 @@ absl::StatusOr<SessionOptions> SessionOptions::FromEnvironment() {
       return absl::InvalidArgumentError(
           absl::StrCat(kCoordinatorVariable, ": ", status.message()));
     }
+  }
+  options.host = Variable(kHostVariable);
+  if (!IsSet(kSizeVariable) && !options.elastic) {
+    status = ReadOtherLauncher(options);
+    if (!status.ok()) return status;
   }
   return options;
 }

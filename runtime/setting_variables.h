@@ -10,6 +10,9 @@ namespace halay {
 inline constexpr const char* kStartTimeoutVariable = "HALAY_START_TIMEOUT";
 inline constexpr int kLongestStartSeconds = 1'000'000;
 
+// What a rank calls its host, where the machines' own names may be alike.
+inline constexpr const char* kHostVariable = "HALAY_HOST";
+
 // Horovod's names, which count where Halay's own are not set. The session reads
 // them too, because programs set them just before they join.
 inline constexpr const char* kHorovodStartTimeoutVariable =

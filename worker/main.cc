@@ -5,6 +5,7 @@
 #include <c10/util/Exception.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <exception>
 #include <filesystem>
@@ -24,6 +25,7 @@
 #include "runtime/launch_contract.h"
 #include "runtime/session.h"
 #include "runtime/torch/error.h"
+#include "runtime/variables.h"
 #include "worker/command_line.h"
 #include "worker/commands.h"
 #include "worker/deepspeed/rules.h"
@@ -74,6 +76,16 @@ bool RunWithoutJob(const Options& options, int rank) {
   }
 }
 
+// Halay's launcher sets OMP_NUM_THREADS, and not every other does.
+int DefaultThreads(const SessionOptions& place) {
+  const int threads = at::get_num_threads();
+  if (place.hosted_job.empty() || IsSet("OMP_NUM_THREADS")) return threads;
+  // Ranks that the launcher has bound to cores are offered fewer already.
+  const int share =
+      static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)) / place.local_size;
+  return std::clamp(share, 1, threads);
+}
+
 void ListUnusedKeys(const Job& job, const Options& options) {
   const auto& rules = options.training.deepspeed;
   if (!rules || rules->unused_keys.empty()) return;
@@ -100,7 +112,7 @@ void Run(std::vector<std::string> arguments, std::optional<Job>& job) {
     PrepareFolder(std::filesystem::absolute(place.timeline).parent_path());
   }
   // Also hands LibTorch's choice to OpenMP, where the matrix products find it.
-  at::set_num_threads(options.threads.value_or(at::get_num_threads()));
+  at::set_num_threads(options.threads.value_or(DefaultThreads(place)));
   job.emplace(options, place);
   ListUnusedKeys(*job, options);
   if (options.command == Command::kClassify) Classify(*job, options);

@@ -151,7 +151,8 @@ absl::Status Transport::Start() {
     listener_ = *std::move(listener);
   }
   if (options_.size > 1 && !options_.single_host) {
-    auto network = UcxNetwork::Create(options_.rank, options_.loopback_only);
+    auto network = UcxNetwork::Create(options_.rank, options_.loopback_only,
+                                      options_.network_devices);
     if (!network.ok()) return network.status();
     network_ = *std::move(network);
   }

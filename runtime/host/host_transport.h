@@ -32,6 +32,8 @@ struct HostOptions {
   // Asked at least every 20 ms while Connect waits, on its thread. True makes
   // it fail with kAborted.
   std::function<bool()> gives_up;
+  // If not empty, in place of UCX_NET_DEVICES. Not with `loopback_only`.
+  std::string network_devices;
 };
 
 struct PeerAddress {

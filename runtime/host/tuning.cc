@@ -9,6 +9,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "runtime/variables.h"
 
 namespace halay::host {
 namespace {
@@ -18,11 +19,6 @@ constexpr const char* kAlgorithmVariable = "HALAY_ALGORITHM";
 constexpr size_t kLargestBlock = size_t{64} << 20;
 constexpr std::array<std::string_view, 3> kAlgorithms{"auto", "direct",
                                                       "owner"};
-
-std::string_view Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
 
 template <typename... Pieces>
 absl::Status Refuse(const char* name, const Pieces&... allowed) {

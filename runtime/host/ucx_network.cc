@@ -20,13 +20,13 @@ constexpr int kMaxClosingRounds = 1000;
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<UcxNetwork>> UcxNetwork::Create(
-    int rank, bool loopback_only) {
+    int rank, bool loopback_only, const std::string& devices) {
   const absl::StatusOr<UcxLibrary> library = UcxLibrary::Load();
   if (!library.ok()) return library.status();
   std::unique_ptr<UcxNetwork> network(new UcxNetwork);
   network->shared_.ucx = *library;
   network->shared_.rank = rank;
-  absl::Status status = network->StartContext(loopback_only);
+  absl::Status status = network->StartContext(loopback_only, devices);
   if (status.ok()) status = network->StartWorker();
   if (!status.ok()) return status;
   return network;
@@ -39,7 +39,8 @@ absl::Status UcxNetwork::Check(ucs_status_t status,
       absl::StrCat("UCX cannot ", action, ": ", ucx().Explain(status)));
 }
 
-absl::Status UcxNetwork::StartContext(bool loopback_only) {
+absl::Status UcxNetwork::StartContext(bool loopback_only,
+                                      const std::string& devices) {
   ucp_config_t* config = nullptr;
   ucs_status_t status = ucx().ucp_config_read(nullptr, nullptr, &config);
   if (status != UCS_OK) return Check(status, "read its settings");
@@ -48,6 +49,7 @@ absl::Status UcxNetwork::StartContext(bool loopback_only) {
       status = ucx().ucp_config_modify(config, name, value);
     }
   };
+  if (!devices.empty()) set("NET_DEVICES", devices.c_str());
   if (loopback_only) {
     set("TLS", "tcp");
     set("NET_DEVICES", "lo");

@@ -22,8 +22,9 @@ namespace halay::host {
 // call at a time, from any thread.
 class UcxNetwork {
  public:
-  static absl::StatusOr<std::unique_ptr<UcxNetwork>> Create(int rank,
-                                                            bool loopback_only);
+  // The last two are those of HostOptions.
+  static absl::StatusOr<std::unique_ptr<UcxNetwork>> Create(
+      int rank, bool loopback_only, const std::string& devices);
   // Waits for no peer.
   ~UcxNetwork();
 
@@ -57,7 +58,7 @@ class UcxNetwork {
 
   const UcxLibrary& ucx() const { return shared_.ucx; }
   absl::Status Check(ucs_status_t status, std::string_view action) const;
-  absl::Status StartContext(bool loopback_only);
+  absl::Status StartContext(bool loopback_only, const std::string& devices);
   absl::Status StartWorker();
   // Discards what has no peer to take it. Returns whether anything came.
   bool AcceptArrivals();

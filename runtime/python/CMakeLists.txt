@@ -20,8 +20,7 @@ add_subdirectory(horovod_shim)
 # The backend of torch.distributed. `import torch` finds it by the entry point.
 target_sources(halay_python PRIVATE
   distributed/backend.cc distributed/binding.cc distributed/calls.cc
-  distributed/group.cc distributed/hosted_coordinator.cc distributed/work.cc)
-target_link_libraries(halay_python PRIVATE halay_coordinator_server)
+  distributed/group.cc distributed/work.cc)
 file(CONFIGURE OUTPUT "${folder}/halay.dist-info/METADATA" CONTENT
      "Metadata-Version: 2.1\nName: halay\nVersion: ${PROJECT_VERSION}\n")
 file(CONFIGURE OUTPUT "${folder}/halay.dist-info/entry_points.txt" CONTENT

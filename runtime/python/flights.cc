@@ -6,6 +6,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "runtime/python/blocking.h"
 #include "runtime/torch/error.h"
@@ -18,7 +19,12 @@ int64_t Flights::Start(const Communicator& communicator, TensorRequest request,
                        py::handle tensors, bool differentiable) {
   const auto earlier = latest_.find(Flight::NameOf(request));
   if (earlier != latest_.end()) {
-    if (earlier->second->awaited || !earlier->second->Poll()) {
+    // Of two calls in a row, the first may finish in between on one rank and
+    // not on another. All must refuse the second, or it would find no partner.
+    constexpr absl::Duration kInARow = absl::Milliseconds(10);
+    if ((earlier->second == just_started_ &&
+         absl::Now() - start_time_ < kInARow) ||
+        earlier->second->awaited || !earlier->second->Poll()) {
       throw py::value_error(absl::StrCat(
           "duplicate name \"", request.settings.name,
           "\": an operation of that name is still in flight; synchronize it "
@@ -34,6 +40,8 @@ int64_t Flights::Start(const Communicator& communicator, TensorRequest request,
                                       tensors, differentiable)
                          .first->second;
     if (flight.named()) latest_.emplace(flight.name(), &flight);
+    just_started_ = &flight;
+    start_time_ = absl::Now();
   } catch (const CollectiveError& error) {
     throw py::value_error(error.what());
   }
@@ -41,6 +49,7 @@ int64_t Flights::Start(const Communicator& communicator, TensorRequest request,
 }
 
 bool Flights::Poll(int64_t handle) {
+  just_started_ = nullptr;
   const auto found = flights_.find(handle);
   if (found == flights_.end()) {
     throw py::value_error(absl::StrCat(
@@ -51,6 +60,7 @@ bool Flights::Poll(int64_t handle) {
 
 py::object Flights::Wait(int64_t handle) {
   constexpr absl::Duration kSignalInterval = absl::Milliseconds(100);
+  just_started_ = nullptr;
   const auto found = flights_.find(handle);
   if (found == flights_.end() || found->second.awaited) return py::none();
   Flight& flight = found->second;

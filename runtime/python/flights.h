@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/time/time.h"
 #include "runtime/python/flight.h"
 #include "runtime/torch/communicator.h"
 #include "runtime/torch/tensor_operation.h"
@@ -34,6 +35,9 @@ class Flights {
   void Forget(int64_t handle);
 
   int64_t next_handle_;
+  // The last to start, until the program polls or waits for anything.
+  const Flight* just_started_ = nullptr;
+  absl::Time start_time_;
   std::unordered_map<int64_t, Flight> flights_;
   absl::flat_hash_map<Flight::Name, Flight*> latest_;
 };

@@ -104,6 +104,7 @@ void GradientExchange::SetPassesPerStep(int passes) {
 }
 
 void GradientExchange::BeforeAccumulation(int index) {
+  if (getpid() != process_) return;
   const absl::MutexLock lock(mutex_);
   Member& member = members_[index];
   if (member.ready || member.passes >= passes_per_step_) {
@@ -117,6 +118,7 @@ void GradientExchange::BeforeAccumulation(int index) {
 }
 
 void GradientExchange::AfterAccumulation(int index) {
+  if (getpid() != process_) return;
   const absl::MutexLock lock(mutex_);
   underway_ = true;
   Member& member = members_[index];
@@ -125,10 +127,12 @@ void GradientExchange::AfterAccumulation(int index) {
   ++member.passes;
   const c10::NoGradGuard no_grad;
   if (member.bucket >= 0) Gather(member.parameter, member.view);
+  member.identity = member.parameter.grad().unsafeGetTensorImpl();
   member.version = member.parameter.grad()._version();
   if (member.bucket < 0) return;
   if (!member.view.is_cpu()) member.stream = StreamOf(member.view);
-  member.ready = member.passes == passes_per_step_ && !edits_gradients_;
+  member.ready =
+      member.passes == passes_per_step_ && watched_ && !edits_gradients_;
   Bucket& bucket = buckets_[member.bucket];
   if (member.ready && ++bucket.ready == std::ssize(bucket.members)) {
     Launch(bucket);
@@ -212,13 +216,18 @@ void GradientExchange::Enroll(const std::vector<at::Tensor>& parameters) {
   }
 }
 
-// No bucket exists in the first round, so a program that does this at every
-// step is found out before it can race with a transfer.
+// No bucket leaves early until this has seen a round, so a program that edits
+// at every step is found out before it can race with a transfer.
 void GradientExchange::LookForEdits() {
   for (const Member& member : members_) {
     const at::Tensor& gradient = member.parameter.grad();
-    if (member.passes < passes_per_step_ || FormOf(gradient) != kDense)
+    if (member.passes < passes_per_step_) continue;
+    watched_ = true;
+    if (gradient.defined() && gradient.is_sparse()) continue;
+    if (gradient.unsafeGetTensorImpl() != member.identity) {
+      edits_gradients_ = true;
       continue;
+    }
     // Gradients that autograd cut from one tensor share its version.
     const bool shared =
         member.bucket < 0 && gradient.storage().nbytes() != gradient.nbytes();

@@ -3,6 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <c10/core/Stream.h>
+#include <unistd.h>
 
 #include <cstdint>
 #include <functional>
@@ -59,8 +60,10 @@ class GradientExchange {
     int64_t dimension_order = 0;
     at::Tensor view;  // Its place in the bucket.
     int passes = 0;
-    bool ready = false;                 // Counted in its bucket.
-    int64_t version = 0;                // Of its gradient, after the last pass.
+    bool ready = false;  // Counted in its bucket.
+    // Its gradient after the last pass: the tensor's address and version.
+    const void* identity = nullptr;
+    int64_t version = 0;
     std::optional<c10::Stream> stream;  // On which a hook last wrote the view.
     // With kSum: the last round's result, and its version then.
     at::Tensor sum;
@@ -113,12 +116,18 @@ class GradientExchange {
   const DistributedOptimizerOptions options_;
   const int member_ranks_;
   const Refusal refusal_;
+  // A forked child has the hooks and shares the buckets, and must leave them
+  // be.
+  const pid_t process_ = getpid();
   BufferPool pool_;
 
   // Autograd has a thread for each device.
   mutable absl::Mutex mutex_;
   int passes_per_step_ ABSL_GUARDED_BY(mutex_);
   bool edits_gradients_ ABSL_GUARDED_BY(mutex_) = false;
+  // Whether a round has shown what the program does between backward and
+  // Finish.
+  bool watched_ ABSL_GUARDED_BY(mutex_) = false;
   bool underway_ ABSL_GUARDED_BY(mutex_) = false;
   std::unordered_set<const void*> enrolled_ ABSL_GUARDED_BY(mutex_);
   std::vector<Bucket> buckets_ ABSL_GUARDED_BY(mutex_);

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <csignal>
+#include <set>
 #include <string>
 
 #include "absl/strings/str_cat.h"
@@ -43,7 +44,9 @@ class Job {
     return Wait();
   }
   std::string Slots(int available) {
-    policy_.SetSlots(available);
+    std::set<int> wanted = {0};
+    for (int slot = 0; slot < available; ++slot) wanted.insert(slot);
+    policy_.SetSlots(wanted);
     return Wait();
   }
   std::string Wait(absl::Duration time = absl::Milliseconds(1)) {
@@ -162,7 +165,7 @@ TEST(ElasticPolicyTest, ARanksOwnFailureSpoilsASuccess) {
 
 TEST(ElasticPolicyTest, FollowsTheSlotsWithoutUsingRestarts) {
   Job job(/*min_ranks=*/1, /*max_restarts=*/0);
-  EXPECT_EQ(job.Slots(9), "start 3.0, start 4.0");
+  EXPECT_EQ(job.Slots(5), "start 3.0, start 4.0");
   EXPECT_EQ(job.Slots(3), "retire 4.0, retire 3.0");
   EXPECT_EQ(job.Exit(4, 0), "");
   EXPECT_EQ(job.Slots(5), "start 4.1");

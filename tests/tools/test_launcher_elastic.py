@@ -120,7 +120,7 @@ def test_sigterm_ends_the_job_and_earlier_losses_are_forgotten(halay, target):
 
 
 def test_job_follows_the_script_and_a_successor_is_told(halay, double):
-    list_hosts(halay, "localhost:2\nelsewhere.invalid:8\n")
+    list_hosts(halay, "localhost:2\n")
     prelude = "echo $HALAY_SIZE $HALAY_LOCAL_SIZE"
     process = start(halay, "--min-np", "1", "--max-np", "4", *SCRIPT, prelude=prelude)
     halay.await_files("up0.0", "up1.0")

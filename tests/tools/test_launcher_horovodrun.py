@@ -10,7 +10,7 @@ IGNORING = "halay: ignoring what means nothing here: "
 MIB = 2**20
 
 # Each as horovodrun 0.28.1 takes it.
-MEANINGLESS = """--verbose, --disable-cache, -p 22, --ssh-port 22, -i key, --ssh-identity-file key,
+MEANINGLESS = """--verbose, --disable-cache,
 --cycle-time-ms 3.5, --cache-capacity 0, --hierarchical-allreduce, --no-hierarchical-allreduce,
 --hierarchical-allgather, --no-hierarchical-allgather, --torus-allreduce, --no-torus-allreduce,
 --autotune, --no-autotune, --autotune-log-file log, --autotune-warmup-samples 3,

@@ -13,7 +13,7 @@ std::optional<Ending> Child::Observe(int status, absl::Time now) {
   if (WIFSTOPPED(status)) stopped_since_ = now;
   if (WIFSTOPPED(status) || WIFCONTINUED(status)) return std::nullopt;
   alive_ = false;
-  Ending ending = {.name = name_, .status = status};
+  Ending ending = {.name = name_, .status = status, .host = process_.host};
   // It may have failed of a cause of its own before the signal came.
   if (WIFSIGNALED(status) ? WTERMSIG(status) == SIGKILL
                           : status == 0 || ending.blames_peer()) {
@@ -26,7 +26,7 @@ std::optional<Ending> Child::Observe(int status, absl::Time now) {
 void Child::Kill(std::string fate) {
   if (!alive_ || !fate_.empty()) return;
   fate_ = std::move(fate);
-  kill(-pid(), SIGKILL);
+  process_.KillGroup();
 }
 
 void Child::KillIfFrozen(absl::Time now, absl::Duration patience) {

@@ -4,12 +4,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "runtime/launch_contract.h"
+#include "runtime/network/interfaces.h"
+#include "runtime/setting_variables.h"
 #include "tools/launcher/console.h"
 #include "tools/launcher/horovod_environment.h"
 
@@ -30,16 +31,32 @@ constexpr auto kRankDefaults =
     });
 
 // What torch.distributed's env:// rendezvous reads, and its programs do.
-void AddTorchrunVariables(int rank, int size, int port, Command& command) {
-  command.environment.insert({{"RANK", absl::StrCat(rank)},
-                              {"WORLD_SIZE", absl::StrCat(size)},
-                              {"LOCAL_RANK", absl::StrCat(rank)},
-                              {"LOCAL_WORLD_SIZE", absl::StrCat(size)},
-                              {"GROUP_RANK", "0"},
-                              {"MASTER_ADDR", "127.0.0.1"},
-                              {"MASTER_PORT", absl::StrCat(port)},
-                              // Rank 0 would leave the store to an outer agent.
-                              {"TORCHELASTIC_USE_AGENT_STORE", std::nullopt}});
+void AddTorchrunVariables(int rank, int size, const Seating::Seat& seat,
+                          const coordinator::Address& master,
+                          Command& command) {
+  command.environment.insert(
+      {{"RANK", absl::StrCat(rank)},
+       {"WORLD_SIZE", absl::StrCat(size)},
+       {"LOCAL_RANK", absl::StrCat(seat.local_rank)},
+       {"LOCAL_WORLD_SIZE", absl::StrCat(seat.local_size)},
+       {"GROUP_RANK", absl::StrCat(seat.host_index)},
+       {"MASTER_ADDR", master.host},
+       {"MASTER_PORT", absl::StrCat(master.port)},
+       // Rank 0 would leave the store to an outer agent.
+       {"TORCHELASTIC_USE_AGENT_STORE", std::nullopt}});
+}
+
+void AddNetworkVariables(const Place& place, Command& command) {
+  // Over SSH the launcher's own name for itself must not reach another host.
+  if (!place.launcher_address.empty())
+    command.environment[kHostVariable] = place.name;
+  if (!place.name.empty()) command.defaults[kHostVariable] = place.name;
+  if (place.interface.empty()) return;
+  command.defaults.insert(
+      {{"UCX_NET_DEVICES",
+        network::UcxDevices(place.interface, place.rdma_ports)},
+       {"NCCL_SOCKET_IFNAME", "=" + place.interface},
+       {"GLOO_SOCKET_IFNAME", place.interface}});
 }
 
 }  // namespace
@@ -63,26 +80,28 @@ Command CoordinatorCommand(const RunOptions& options,
 std::string RankTag(int slot) { return absl::StrCat("[", slot, "] "); }
 
 Command RankCommand(const RunOptions& options, const JobFacts& job, int slot,
-                    int incarnation, const Share& share) {
+                    int incarnation, const Place& place) {
+  const Share& share = place.share;
+  coordinator::Address coordinator = job.coordinator;
+  if (!place.launcher_address.empty())
+    coordinator.host = place.launcher_address;
+  // A replacement would begin in the middle of the input.
+  const bool reads = slot == 0 && incarnation == 0 && isatty(STDIN_FILENO) == 0;
   Command command = {
       .arguments = options.command,
       .environment = {{kRankVariable, absl::StrCat(slot)},
                       {kSizeVariable, absl::StrCat(job.size)},
-                      {kLocalRankVariable, absl::StrCat(slot)},
-                      {kLocalSizeVariable,
-                       absl::StrCat(std::max(job.size, slot + 1))},
-                      {kCoordinatorVariable, job.coordinator},
+                      {kLocalRankVariable, absl::StrCat(place.seat.local_rank)},
+                      {kLocalSizeVariable, absl::StrCat(place.seat.local_size)},
+                      {kCoordinatorVariable, coordinator.ToString()},
                       {kThreadsVariable, absl::StrCat(share.threads)},
                       {kFailureFdVariable, absl::StrCat(job.failure_fd)},
                       {kElasticVariable, std::nullopt},
                       {kIncarnationVariable, std::nullopt},
                       {kJobIdVariable, std::nullopt},
                       {kTerminalColumnsVariable, std::nullopt}},
-      // A replacement would begin in the middle of the input.
-      .inherits_stdin =
-          slot == 0 && incarnation == 0 && isatty(STDIN_FILENO) == 0,
+      .stdin_fd = reads ? STDIN_FILENO : -1,
       .failure_fd = job.failure_fd};
-  command.arguments.front() = PreferSibling(command.arguments.front());
   if (job.token) command.environment[kTokenVariable] = job.token;
   if (options.elastic()) {
     command.environment[kElasticVariable] = "1";
@@ -91,10 +110,10 @@ Command RankCommand(const RunOptions& options, const JobFacts& job, int slot,
   }
   command.environment.insert(options.environment.begin(),
                              options.environment.end());
-  AddHorovodVariables(slot, job.size, options.elastic(), command);
-  if (job.master_port) {
-    AddTorchrunVariables(slot, job.size, *job.master_port, command);
-  }
+  AddHorovodVariables(slot, job.size, place.seat, options.elastic(), command);
+  if (job.master)
+    AddTorchrunVariables(slot, job.size, place.seat, *job.master, command);
+  AddNetworkVariables(place, command);
   if (options.timeline) {
     command.environment[kTimelineVariable] = options.timeline;
   }
@@ -103,11 +122,8 @@ Command RankCommand(const RunOptions& options, const JobFacts& job, int slot,
     command.environment[kTerminalColumnsVariable] = absl::StrCat(
         std::max(1, *columns - static_cast<int>(RankTag(slot).size())));
   }
-  const auto set_default = [&](const char* name, const std::string& value) {
-    if (std::getenv(name) == nullptr) command.environment[name] = value;
-  };
-  set_default("OMP_NUM_THREADS", absl::StrCat(share.threads));
-  for (const auto& [name, value] : kRankDefaults) set_default(name, value);
+  command.defaults["OMP_NUM_THREADS"] = absl::StrCat(share.threads);
+  command.defaults.insert(kRankDefaults.begin(), kRankDefaults.end());
   return command;
 }
 

@@ -5,7 +5,10 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "coordinator/address.h"
+#include "tools/launcher/hosts/seating.h"
 #include "tools/launcher/placement.h"
 #include "tools/launcher/process.h"
 #include "tools/launcher/run_options.h"
@@ -21,17 +24,29 @@ Command CoordinatorCommand(const RunOptions& options,
 struct JobFacts {
   std::string id;
   int size = 0;
-  std::string coordinator;
+  coordinator::Address coordinator;
   std::optional<std::string> token;
   int failure_fd = -1;
-  std::optional<int> master_port;  // If ranks get torchrun's variables.
+  // Of PyTorch's store, if ranks get torchrun's variables.
+  std::optional<coordinator::Address> master;
+};
+
+// What one rank is told of where it runs.
+struct Place {
+  Seating::Seat seat;
+  Share share;
+  // The rest is empty in a job of one host.
+  std::string name;
+  std::string launcher_address;  // In place of the coordinator's host.
+  std::string interface;
+  std::vector<std::string> rdma_ports;
 };
 
 // What goes before each line of a rank's output.
 std::string RankTag(int slot);
 
 Command RankCommand(const RunOptions& options, const JobFacts& job, int slot,
-                    int incarnation, const Share& share);
+                    int incarnation, const Place& place);
 
 }  // namespace halay::launcher
 

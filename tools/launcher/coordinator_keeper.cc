@@ -43,7 +43,8 @@ void CoordinatorKeeper::Launch(absl::Time now) {
   if (options_.min_size) {
     words.insert(words.end(), {"--min_size", absl::StrCat(*options_.min_size)});
   }
-  if (!address_.empty()) words.insert(words.end(), {"--listen", address_});
+  const std::string& listen = address_.empty() ? options_.listen : address_;
+  if (!listen.empty()) words.insert(words.end(), {"--listen", listen});
   command.inherited_fd = socket->get();
   command.environment[kLauncherFdVariable] = absl::StrCat(socket->get());
   // First, so that it knows of them before any rank can connect.

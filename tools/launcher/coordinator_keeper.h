@@ -36,6 +36,7 @@ class CoordinatorKeeper {
     Command command;  // Without --size, --min_size and --listen.
     int size = 1;
     std::optional<int> min_size;  // Of an elastic job.
+    std::string listen;           // Empty leaves it to the coordinator.
     absl::Duration patience;      // With a coordinator that is stopped.
   };
 

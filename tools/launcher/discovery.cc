@@ -10,7 +10,6 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "runtime/launch_contract.h"
 #include "tools/launcher/host_list.h"
 #include "tools/launcher/this_host.h"
@@ -113,30 +112,23 @@ absl::Status Discovery::TakeList() {
     return absl::UnknownError(
         absl::StrCat(kName, "'s ", hosts.status().message()));
   }
-  const ThisHost here;
-  int listed = 0;
-  std::vector<std::string_view> others;
-  for (const auto& [host, slots] : *hosts) {
-    if (here.IsCalled(host)) {
-      listed = std::min(listed + slots, kMaxSlots);
-    } else if (ignored_hosts_.insert(host).second) {
-      others.push_back(host);
-    }
-  }
-  if (!others.empty()) {
-    relay_.Say(absl::StrCat(
-        "ranks start on this host only, so ", kName,
-        "'s other hosts are ignored: ", absl::StrJoin(others, ", ")));
-  }
   // It takes two lists to shrink: a file that is being rewritten reads as
   // empty.
-  slots_ = std::max(listed, std::exchange(last_listed_, listed));
+  std::vector<HostSlots>& listed = hosts_.emplace(MergeThisHost(*hosts));
+  for (const HostSlots& before : std::exchange(last_listed_, listed)) {
+    const auto found = std::ranges::find(listed, before.host, &HostSlots::host);
+    if (found == listed.end()) {
+      listed.push_back(before);
+    } else {
+      found->slots = std::max(found->slots, before.slots);
+    }
+  }
   return absl::OkStatus();
 }
 
 void Discovery::Conclude(const absl::Status& status, absl::Time now) {
   next_run_ = now + kInterval;
-  if (!slots_) {
+  if (!hosts_) {
     status_ = status;
   } else if (!status.ok() && !failing_) {
     relay_.Say(absl::StrCat(status.message(), "; its last list stands"));

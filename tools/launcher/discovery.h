@@ -1,4 +1,4 @@
-// Asks the user's script, again and again, how many slots this host has. No
+// Asks the user's script, again and again, which hosts and slots there are. No
 // call blocks.
 
 #ifndef HALAY_TOOLS_LAUNCHER_DISCOVERY_H_
@@ -8,13 +8,13 @@
 #include <sys/types.h>
 
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "tools/launcher/child.h"
+#include "tools/launcher/host_list.h"
 #include "tools/launcher/output_relay.h"
 #include "tools/launcher/process.h"
 
@@ -32,8 +32,8 @@ class Discovery {
   std::vector<pollfd> awaited() const;
   // The script's process and group, or 0 between two runs.
   pid_t pid() const { return run_ ? run_->pid() : 0; }
-  // Unset until the script has first answered.
-  std::optional<int> slots() const { return slots_; }
+  // Unset until the script has first answered. This host is called kThisHost.
+  const std::optional<std::vector<HostSlots>>& hosts() const { return hosts_; }
   // Why its first run failed. Later failures are only warned of.
   const absl::Status& status() const { return status_; }
 
@@ -52,11 +52,10 @@ class Discovery {
   std::string err_;
   absl::Time next_run_ = absl::InfinitePast();
 
-  std::optional<int> slots_;
-  int last_listed_ = 0;
+  std::optional<std::vector<HostSlots>> hosts_;
+  std::vector<HostSlots> last_listed_;
   absl::Status status_;
   bool failing_ = false;
-  std::set<std::string> ignored_hosts_;
 };
 
 }  // namespace halay::launcher

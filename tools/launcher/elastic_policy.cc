@@ -21,12 +21,14 @@ std::string Headline(const Ending& ending) {
 ElasticPolicy::ElasticPolicy(Limits limits, int started)
     : limits_(limits),
       slots_(started,
-             {.state = State::kRunning, .incarnation = 0, .has_state = true}),
-      wanted_(started) {}
+             {.state = State::kRunning, .incarnation = 0, .has_state = true}) {
+  for (int slot = 0; slot < started; ++slot) wanted_.insert(slot);
+}
 
-void ElasticPolicy::SetSlots(int available) {
-  wanted_ = std::clamp(available, 1, limits_.max_ranks);
-  if (std::ssize(slots_) < wanted_) slots_.resize(wanted_);
+void ElasticPolicy::SetSlots(const std::set<int>& wanted) {
+  wanted_ = wanted;
+  if (wanted.empty()) return;
+  slots_.resize(std::max<size_t>(slots_.size(), *wanted.rbegin() + 1));
 }
 
 void ElasticPolicy::Grouped(int size) {
@@ -135,7 +137,8 @@ void ElasticPolicy::Shrink() {
   if (heir == slots_.end()) {
     heir = std::ranges::find(slots_, State::kRunning, &Slot::state);
   }
-  for (int i = static_cast<int>(slots_.size()) - 1; i >= wanted_; --i) {
+  for (int i = static_cast<int>(slots_.size()) - 1; i >= 0; --i) {
+    if (wanted_.contains(i)) continue;
     State& state = slots_[i].state;
     if (state == State::kLost) state = State::kVacant;
     if (state != State::kRunning || slots_.begin() + i == heir) continue;
@@ -148,7 +151,7 @@ void ElasticPolicy::Shrink() {
 // A replacement waits for the survivors, since they may be about to fail alike.
 void ElasticPolicy::Fill(absl::Time now) {
   const bool deserted = Count(State::kRunning) == 0;
-  for (int i = 0; i < wanted_; ++i) {
+  for (const int i : wanted_) {
     Slot& slot = slots_[i];
     std::string line = absl::StrCat("starting rank ", i);
     if (slot.state == State::kLost &&

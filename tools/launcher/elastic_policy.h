@@ -5,6 +5,7 @@
 #define HALAY_TOOLS_LAUNCHER_ELASTIC_POLICY_H_
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -42,7 +43,8 @@ class ElasticPolicy {
   ElasticPolicy(Limits limits, int started);
 
   // Events. They take effect at the next Decide.
-  void SetSlots(int available);
+  // The slots that are to have a rank.
+  void SetSlots(const std::set<int>& wanted);
   // REQUIRES: a process ran in `slot`, and !ending.saved().
   void Ended(int slot, const Ending& ending, absl::Time now);
   void Grouped(int size);
@@ -53,7 +55,6 @@ class ElasticPolicy {
 
   // Set once the job is over. Nothing is started after that.
   const std::optional<Verdict>& verdict() const { return verdict_; }
-  int wanted() const { return wanted_; }
   bool lost_ranks() const { return lost_ranks_; }
 
  private:
@@ -80,7 +81,7 @@ class ElasticPolicy {
 
   const Limits limits_;
   std::vector<Slot> slots_;
-  int wanted_;
+  std::set<int> wanted_;
   int restarts_ = 0;
   bool ever_grouped_ = false;
   // Of the latest group, if no news of a later one can have been lost.

@@ -1,6 +1,5 @@
 #include "tools/launcher/fixed_hosts.h"
 
-#include <algorithm>
 #include <string_view>
 #include <vector>
 
@@ -13,38 +12,30 @@
 namespace halay::launcher {
 namespace {
 
-absl::StatusOr<int> Count(std::string_view source, std::string_view lines,
-                          int default_slots, std::string_view unit) {
+absl::StatusOr<std::vector<HostSlots>> Read(std::string_view source,
+                                            std::string_view lines,
+                                            int default_slots,
+                                            std::string_view unit) {
   const absl::StatusOr<std::vector<HostSlots>> hosts =
       ParseHostList(lines, default_slots, Repeats::kAdd, unit);
   if (!hosts.ok()) return Refuse(source, ": ", hosts.status().message());
   if (hosts->empty()) return Refuse(source, " lists no host");
-  const ThisHost here;
-  int total = 0;
-  for (const auto& [host, slots] : *hosts) {
-    if (!here.IsCalled(host)) {
-      return Refuse(source, " lists ", host,
-                    ", but ranks start on this host only, which is ",
-                    HostName(), " or localhost");
-    }
-    total = std::min(total + slots, kMaxSlots);
-  }
-  return total;
+  return MergeThisHost(*hosts);
 }
 
 }  // namespace
 
-absl::StatusOr<int> CountListedSlots(const std::string& list,
-                                     int default_slots) {
-  return Count("-H", absl::StrReplaceAll(list, {{",", "\n"}}), default_slots,
-               "entry");
+absl::StatusOr<std::vector<HostSlots>> ReadListedHosts(const std::string& list,
+                                                       int default_slots) {
+  return Read("-H", absl::StrReplaceAll(list, {{",", "\n"}}), default_slots,
+              "entry");
 }
 
-absl::StatusOr<int> CountSlotsInFile(const std::string& path,
-                                     int default_slots) {
+absl::StatusOr<std::vector<HostSlots>> ReadHostFile(const std::string& path,
+                                                    int default_slots) {
   const absl::StatusOr<std::string> text = ReadSmallFile(path);
   if (!text.ok()) return text.status();
-  return Count(path, *text, default_slots, "line");
+  return Read(path, *text, default_slots, "line");
 }
 
 }  // namespace halay::launcher

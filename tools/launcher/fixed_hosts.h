@@ -1,21 +1,21 @@
-// The hosts of -H and --hostfile, which must all be this one.
+// The hosts of -H and --hostfile.
 
 #ifndef HALAY_TOOLS_LAUNCHER_FIXED_HOSTS_H_
 #define HALAY_TOOLS_LAUNCHER_FIXED_HOSTS_H_
 
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "tools/launcher/host_list.h"
 
 namespace halay::launcher {
 
-// Both return the slots in all. A host that is listed twice has the sum.
-
-// `list` is HOST:SLOTS,HOST:SLOTS...
-absl::StatusOr<int> CountListedSlots(const std::string& list,
-                                     int default_slots);
-absl::StatusOr<int> CountSlotsInFile(const std::string& path,
-                                     int default_slots);
+// Neither is ever empty. This host is called kThisHost in them.
+absl::StatusOr<std::vector<HostSlots>> ReadListedHosts(const std::string& list,
+                                                       int default_slots);
+absl::StatusOr<std::vector<HostSlots>> ReadHostFile(const std::string& path,
+                                                    int default_slots);
 
 }  // namespace halay::launcher
 

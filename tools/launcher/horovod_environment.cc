@@ -23,7 +23,7 @@ std::set<std::string> NamesToPassOver() {
   std::set<std::string> names = {"HOROVOD_DYNAMIC_PROCESS_SETS"};
   // What an outer job gave this process is no setting.
   Command rank;
-  AddHorovodVariables(0, 1, /*elastic=*/false, rank);
+  AddHorovodVariables(0, 1, {}, /*elastic=*/false, rank);
   for (const auto& [name, value] : rank.environment) names.insert(name);
   for (const auto& [own, theirs] :
        {std::pair(kTimelineVariable, kHorovodTimelineVariable),
@@ -52,17 +52,19 @@ std::vector<Setting> ReadHorovodEnvironment() {
   return settings;
 }
 
-void AddHorovodVariables(int slot, int size, bool elastic, Command& command) {
+void AddHorovodVariables(int slot, int size, const Seating::Seat& seat,
+                         bool elastic, Command& command) {
   // An elastic job may have grown past its first size.
   const std::string ranks = absl::StrCat(std::max(size, slot + 1));
-  command.environment.insert({{"HOROVOD_RANK", absl::StrCat(slot)},
-                              {"HOROVOD_SIZE", ranks},
-                              {"HOROVOD_LOCAL_RANK", absl::StrCat(slot)},
-                              {"HOROVOD_LOCAL_SIZE", ranks},
-                              {"HOROVOD_CROSS_RANK", "0"},
-                              {"HOROVOD_CROSS_SIZE", "1"},
-                              {"HOROVOD_HOSTNAME", HostName()},
-                              {"HOROVOD_ELASTIC", std::nullopt}});
+  command.environment.insert(
+      {{"HOROVOD_RANK", absl::StrCat(slot)},
+       {"HOROVOD_SIZE", ranks},
+       {"HOROVOD_LOCAL_RANK", absl::StrCat(seat.local_rank)},
+       {"HOROVOD_LOCAL_SIZE", absl::StrCat(seat.local_size)},
+       {"HOROVOD_CROSS_RANK", absl::StrCat(seat.cross_rank)},
+       {"HOROVOD_CROSS_SIZE", absl::StrCat(seat.cross_size)},
+       {"HOROVOD_HOSTNAME", NameOf(seat.host)},
+       {"HOROVOD_ELASTIC", std::nullopt}});
   if (elastic) command.environment["HOROVOD_ELASTIC"] = "1";
 }
 

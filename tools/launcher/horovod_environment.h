@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "tools/launcher/hosts/seating.h"
 #include "tools/launcher/process.h"
 #include "tools/launcher/setting.h"
 
@@ -13,7 +14,8 @@ namespace halay::launcher {
 // The user's, by name, whether they mean anything here or not.
 std::vector<Setting> ReadHorovodEnvironment();
 
-void AddHorovodVariables(int slot, int size, bool elastic, Command& command);
+void AddHorovodVariables(int slot, int size, const Seating::Seat& seat,
+                         bool elastic, Command& command);
 
 }  // namespace halay::launcher
 

@@ -11,6 +11,7 @@
 #include <csignal>
 #include <cstdio>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -21,13 +22,14 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "runtime/launch_contract.h"
+#include "runtime/network/sockets.h"
 #include "tools/launcher/commands.h"
 #include "tools/launcher/coordinator_keeper.h"
 #include "tools/launcher/discovery.h"
 #include "tools/launcher/elastic_policy.h"
 #include "tools/launcher/guard.h"
+#include "tools/launcher/layout.h"
 #include "tools/launcher/output_relay.h"
-#include "tools/launcher/placement.h"
 #include "tools/launcher/process_tree.h"
 #include "tools/launcher/rank_logs.h"
 #include "tools/launcher/ranks.h"
@@ -67,12 +69,14 @@ class Job : private CoordinatorKeeper::Listener {
  private:
   // These return a verdict if the job cannot go on.
   std::optional<Verdict> Start();
-  std::optional<Verdict> AwaitSlots(const std::string& script);
-  std::optional<Verdict> StartRank(int slot, int incarnation, int wanted);
+  std::optional<Verdict> AwaitSlots();
+  std::optional<Verdict> StartCoordinator(const Sizes& sizes);
+  std::optional<Verdict> AwaitCoordinator(const Node& node);
+  std::optional<Verdict> ChooseMaster();
+  std::optional<Verdict> StartRank(int slot, int incarnation);
   // Follows the policy until the job is over or a rank has saved its work.
   std::optional<Verdict> Steer(ElasticPolicy& policy);
-  std::optional<Verdict> Perform(const ElasticPolicy::Action& action,
-                                 int wanted);
+  std::optional<Verdict> Perform(const ElasticPolicy::Action& action);
 
   // Waits for the ranks to finish, one process to fail, or a stop signal.
   Verdict Watch();
@@ -85,6 +89,9 @@ class Job : private CoordinatorKeeper::Listener {
   void Poll(absl::Duration timeout);
   void HandleSignal(int number);
   void Reap();
+  void ObserveRank(pid_t pid, int status, const std::string& fate = "");
+  // For the ranks and their children, on every host.
+  void SignalRanks(int number, std::set<pid_t> spared = {});
 
   void OnGroup(int size) override;
   void OnEvict(int slot, int incarnation, const std::string& why) override;
@@ -97,10 +104,9 @@ class Job : private CoordinatorKeeper::Listener {
 
   JobFacts facts_;
   ReservedPort master_port_;
-  std::vector<Core> cores_;
-  std::optional<double> quota_;
-  // The ranks that the cores are divided among, if that never has to change.
-  std::optional<int> lasting_division_;
+  Layout layout_{options_, relay_};
+  Cluster& cluster_ = layout_.cluster();
+  int most_ranks_ = 0;
 
   CoordinatorKeeper coordinator_{relay_, *this};
   Ranks ranks_{relay_, options_.timestamps};
@@ -132,6 +138,9 @@ int Job::Run() {
   if (interrupted) verdict = Interrupted(stop_signal_, ranks_.endings());
   if (verdict.ranks_can_save) AddLastWords(ranks_.endings(), verdict);
 
+  // A slow reader gets all the output, unless the user has asked to stop.
+  Await([&] { return cluster_.flushed() || stop_signal_ != 0; });
+  Await([&] { return cluster_.flushed(); }, kMoment);
   const bool failed = verdict.exit_code != 0 &&
                       verdict.exit_code != kExitBadInput && !verdict.requested;
   if ((failed || lost_ranks_) && report_.Written()) {
@@ -140,7 +149,6 @@ int Job::Run() {
     report_.Discard();
   }
 
-  // A slow reader gets all the output, unless the user has asked to stop.
   relay_.Finish(verdict.message);
   Await([&] { return relay_.finished() || stop_signal_ != 0; });
   if (!Await([&] { return relay_.finished(); },
@@ -159,42 +167,34 @@ std::optional<Verdict> Job::Start() {
   if (!token.ok()) return Failure(token.status());
   facts_.token = *std::move(token);
   facts_.id = absl::StrCat(absl::GetCurrentTimeNanos(), "-", getpid());
-  absl::StatusOr<std::vector<Core>> cores = AllowedCores();
-  if (!cores.ok()) return Failure(cores.status());
-  cores_ = *std::move(cores);
-  quota_ = CpuQuota();
-  if (options_.torchrun_variables) {
-    absl::StatusOr<ReservedPort> port = ReservePort();
-    if (!port.ok()) return Failure(port.status());
-    master_port_ = *std::move(port);
-    facts_.master_port = master_port_.number;
-  }
+  if (absl::Status status = layout_.FindCores(); !status.ok())
+    return Failure(status);
 
-  if (options_.discovery_script) {
-    if (auto verdict = AwaitSlots(*options_.discovery_script)) return verdict;
+  const bool listed = options_.discovery_script || !options_.hosts.empty();
+  if (listed) {
+    if (auto verdict = AwaitSlots()) return verdict;
   }
   if (stop_signal_ != 0) return std::nullopt;
-  const Sizes sizes = ChooseSizes(
-      options_, discovery_ ? discovery_->slots() : options_.listed_slots);
+  const Sizes sizes = ChooseSizes(options_, listed && options_.elastic()
+                                                ? std::optional(layout_.slots())
+                                                : std::nullopt);
+  layout_.Fix(sizes);
   facts_.size = sizes.nominal;
-  if (!discovery_ || sizes.first == sizes.max) lasting_division_ = sizes.first;
+  most_ranks_ = sizes.max;
+  // Before any wait, in which a host could be lost.
+  const std::set<int> slots = layout_.Choose(sizes.first);
 
-  coordinator_.Start(
-      {.command = CoordinatorCommand(options_, facts_.token, report_.path()),
-       .size = sizes.first,
-       .min_size = options_.elastic() ? std::optional(sizes.min) : std::nullopt,
-       .patience = absl::Seconds(options_.heartbeat_seconds)},
-      now_);
-  Await([&] {
-    return !coordinator_.address().empty() || coordinator_.failure() ||
-           stop_signal_ != 0;
-  });
+  if (!options_.node || options_.node->starts_coordinator) {
+    if (auto verdict = StartCoordinator(sizes)) return verdict;
+  }
+  if (options_.node) {
+    if (auto verdict = AwaitCoordinator(*options_.node)) return verdict;
+    layout_.FindNodeInterface();
+  }
   if (stop_signal_ != 0) return std::nullopt;
-  if (coordinator_.failure()) return coordinator_.failure();
-  facts_.coordinator = coordinator_.address();
-
-  for (int slot = 0; slot < sizes.first; ++slot) {
-    if (auto verdict = StartRank(slot, 0, sizes.first)) return verdict;
+  if (auto verdict = ChooseMaster()) return verdict;
+  for (const int slot : slots) {
+    if (auto verdict = StartRank(slot, 0)) return verdict;
   }
   if (options_.elastic()) {
     policy_.emplace(
@@ -205,44 +205,118 @@ std::optional<Verdict> Job::Start() {
   return std::nullopt;
 }
 
-std::optional<Verdict> Job::AwaitSlots(const std::string& script) {
-  Discovery& discovery =
-      discovery_.emplace(script, options_.slots_per_host, relay_);
-  discovery.Tick(now_);
+std::optional<Verdict> Job::AwaitSlots() {
+  if (options_.discovery_script) {
+    Discovery& discovery = discovery_.emplace(*options_.discovery_script,
+                                              options_.slots_per_host, relay_);
+    discovery.Tick(now_);
+    Await([&] {
+      return discovery.hosts() || !discovery.status().ok() || stop_signal_ != 0;
+    });
+    if (!discovery.status().ok() && stop_signal_ == 0)
+      return Failure(discovery.status(), kExitBadInput);
+  } else {
+    layout_.List(options_.hosts);
+  }
+  if (layout_.spans_hosts()) RaiseFileLimit();
   Await([&] {
-    return discovery.slots() || !discovery.status().ok() || stop_signal_ != 0;
+    return cluster_.settled() || cluster_.failure() || stop_signal_ != 0;
   });
   if (stop_signal_ != 0) return std::nullopt;
-  if (!discovery.status().ok()) {
-    return Failure(discovery.status(), kExitBadInput);
-  }
-  const int needed = ChooseSizes(options_, discovery.slots()).min;
-  const auto slots = [&] { return discovery.slots().value_or(0); };
-  if (slots() >= needed) return std::nullopt;
+  if (cluster_.failure()) return Verdict{kExitFailure, *cluster_.failure()};
+  const int needed = ChooseSizes(options_, layout_.slots()).min;
+  if (layout_.slots() >= needed) return std::nullopt;
+  if (!options_.elastic())
+    return Verdict{kExitFailure, "a host was lost before its ranks started"};
   relay_.Say(absl::StrCat("waiting for slots: the job needs ", needed,
-                          ", and this host has ", slots()));
-  if (Await([&] { return slots() >= needed || stop_signal_ != 0; },
+                          ", and has ", layout_.slots()));
+  if (Await([&] { return layout_.slots() >= needed || stop_signal_ != 0; },
             options_.elastic_timeout)) {
     return std::nullopt;
   }
-  return TooFewRanks(slots(), needed, options_.elastic_timeout);
+  return TooFewRanks(layout_.slots(), needed, options_.elastic_timeout);
 }
 
-std::optional<Verdict> Job::StartRank(int slot, int incarnation, int wanted) {
-  Share share =
-      DivideCores(cores_, quota_, lasting_division_.value_or(wanted))[slot];
-  // Ranks that come later would find every core taken.
-  if (!lasting_division_) share.cpus.clear();
+std::optional<Verdict> Job::StartCoordinator(const Sizes& sizes) {
+  // Hosts may each reach this one at another of its addresses.
+  coordinator::Address listen;
+  if (options_.node) listen = options_.node->coordinator;
+  if (!listen.IsLoopback()) listen.host = "0.0.0.0";
+  coordinator_.Start(
+      {.command = CoordinatorCommand(options_, facts_.token, report_.path()),
+       .size = sizes.first,
+       .min_size = options_.elastic() ? std::optional(sizes.min) : std::nullopt,
+       .listen =
+           options_.node || layout_.spans_hosts() ? listen.ToString() : "",
+       .patience = absl::Seconds(options_.heartbeat_seconds)},
+      now_);
+  Await([&] {
+    return !coordinator_.address().empty() || coordinator_.failure() ||
+           stop_signal_ != 0;
+  });
+  if (stop_signal_ != 0) return std::nullopt;
+  if (coordinator_.failure()) return coordinator_.failure();
+  const absl::StatusOr<coordinator::Address> address =
+      coordinator::Address::Parse(coordinator_.address());
+  if (!address.ok()) return Failure(address.status());
+  facts_.coordinator = *address;
+  return std::nullopt;
+}
+
+// Nodes start in any order, and their names may resolve only minutes later.
+std::optional<Verdict> Job::AwaitCoordinator(const Node& node) {
+  facts_.coordinator = node.coordinator;
+  grouped_ = !node.starts_coordinator;  // No notice would tell of it.
+  const absl::Time start = absl::Now();
+  bool said = false;
+  while (stop_signal_ == 0) {
+    const absl::Status status =
+        network::Knock(node.coordinator.host, node.coordinator.port, kMoment);
+    if (status.ok()) break;
+    const absl::Duration waited = absl::Now() - start;
+    const std::string what =
+        absl::StrCat("the coordinator at ", node.coordinator.ToString());
+    if (waited > options_.start_timeout) {
+      return Verdict{kExitPeerFailed,
+                     absl::StrCat(what, " did not answer within ",
+                                  absl::FormatDuration(options_.start_timeout),
+                                  ": ", status.message())};
+    }
+    if (waited > 2 * kMoment && !std::exchange(said, true)) {
+      relay_.Say(absl::StrCat("waiting for ", what, ": ", status.message()));
+    }
+    Poll(std::clamp(waited / 10, kTick / 4, kMoment));
+  }
+  return std::nullopt;
+}
+
+std::optional<Verdict> Job::ChooseMaster() {
+  if (!options_.torchrun_variables) return std::nullopt;
+  if (options_.node) {
+    facts_.master = options_.node->master;
+  } else if (layout_.spans_hosts()) {
+    const Cluster::Site& site = layout_.first_site();
+    facts_.master = {site.interface.address, site.facts.free_port};
+  } else {
+    absl::StatusOr<ReservedPort> port = ReservePort();
+    if (!port.ok()) return Failure(port.status());
+    master_port_ = *std::move(port);
+    facts_.master = {"127.0.0.1", master_port_.number};
+  }
+  return std::nullopt;
+}
+
+std::optional<Verdict> Job::StartRank(int slot, int incarnation) {
   absl::StatusOr<RankLogs> logs = RankLogs();
   if (options_.log_folder) {
     logs = OpenRankLogs(*options_.log_folder, slot, facts_.size, incarnation);
     if (!logs.ok()) return Failure(logs.status(), kExitBadInput);
   }
-  const absl::Status status =
-      ranks_.Start(slot, incarnation,
-                   RankCommand(options_, facts_, slot, incarnation, share),
-                   *std::move(logs));
-  if (!status.ok()) return CannotStart(status);
+  absl::StatusOr<Process> process = layout_.Start(
+      slot,
+      RankCommand(options_, facts_, slot, incarnation, layout_.PlaceOf(slot)));
+  if (!process.ok()) return CannotStart(process.status());
+  ranks_.Add(slot, incarnation, *std::move(process), *std::move(logs));
   coordinator_.RankStarted(slot);
   return std::nullopt;
 }
@@ -252,10 +326,10 @@ std::optional<Verdict> Job::Steer(ElasticPolicy& policy) {
          std::ranges::none_of(ranks_.endings(), &Ending::saved)) {
     ranks_.ForgetEndings();  // The policy has them.
     if (coordinator_.failure()) return coordinator_.failure();
-    if (discovery_) policy.SetSlots(discovery_->slots().value_or(0));
+    policy.SetSlots(layout_.Choose(most_ranks_));
     if (!suspended_) {
       for (const ElasticPolicy::Action& action : policy.Decide(now_)) {
-        if (auto verdict = Perform(action, policy.wanted())) return verdict;
+        if (auto verdict = Perform(action)) return verdict;
       }
     }
     if (policy.verdict()) return policy.verdict();
@@ -265,13 +339,12 @@ std::optional<Verdict> Job::Steer(ElasticPolicy& policy) {
   return std::nullopt;
 }
 
-std::optional<Verdict> Job::Perform(const ElasticPolicy::Action& action,
-                                    int wanted) {
+std::optional<Verdict> Job::Perform(const ElasticPolicy::Action& action) {
   if (!action.line.empty()) relay_.Say(action.line);
   std::optional<Verdict> verdict;
   switch (action.kind) {
     case ElasticPolicy::Action::Kind::kStart:
-      verdict = StartRank(action.slot, action.incarnation, wanted);
+      verdict = StartRank(action.slot, action.incarnation);
       if (verdict) verdict->ranks_can_save = true;
       break;
     case ElasticPolicy::Action::Kind::kRetire:
@@ -318,13 +391,14 @@ Verdict Job::Watch() {
 
 void Job::Stop(const Verdict& verdict) {
   const auto ranks_gone = [&] {
-    return impatient_ || DescendantGroups({coordinator_.pid()}).empty();
+    std::set<pid_t> spared = cluster_.groups();
+    spared.insert(coordinator_.pid());
+    return impatient_ || (cluster_.idle() && DescendantGroups(spared).empty());
   };
   // A rank's helper, such as tee, may still be writing.
   if (verdict.exit_code == 0 && stop_signal_ == 0) Await(ranks_gone, kMoment);
   // The coordinator goes last: ranks may need it to save their work.
-  SignalDescendants(stop_signal_ != 0 ? stop_signal_ : SIGTERM,
-                    {coordinator_.pid()});
+  SignalRanks(stop_signal_ != 0 ? stop_signal_ : SIGTERM, {coordinator_.pid()});
   HandleSignal(SIGCONT);
   Await(ranks_gone, options_.grace_period);
   ranks_.Listen();
@@ -334,8 +408,10 @@ void Job::Stop(const Verdict& verdict) {
     ranks_.Listen();  // A wrapper script may have ended before its program.
   }
   coordinator_.Release();
-  SignalDescendants(SIGKILL, {coordinator_.pid()});
-  SignalDescendants(SIGTERM);
+  SignalRanks(SIGKILL, {coordinator_.pid()});
+  Await([&] { return cluster_.idle(); }, kMoment);
+  cluster_.Close();
+  SignalDescendants(SIGTERM, cluster_.groups());
   Await([&] { return DescendantGroups().empty(); },
         impatient_ ? kMoment : kReportTime);
   KillDescendants();
@@ -358,6 +434,7 @@ void Job::Poll(absl::Duration timeout) {
   };
   add(coordinator_.awaited());
   if (discovery_) add(discovery_->awaited());
+  for (const pollfd& one : cluster_.awaited()) polled.push_back(one);
   const timespec wait = absl::ToTimespec(timeout);
   ppoll(polled.data(), polled.size(), &wait, nullptr);
 
@@ -370,8 +447,12 @@ void Job::Poll(absl::Duration timeout) {
   while (read(signals_, &info, sizeof(info)) > 0) {
     HandleSignal(static_cast<int>(info.ssi_signo));
   }
+  if (!suspended_) coordinator_.Tick(now_);
+  if (discovery_ && discovery_->hosts()) layout_.List(*discovery_->hosts());
+  // Also while the job is suspended, or the agents would give it up.
+  for (const RemoteStatus& one : cluster_.Tick(now_))
+    ObserveRank(one.id, one.status, one.fate);
   if (suspended_) return;
-  coordinator_.Tick(now_);
   if (discovery_) discovery_->Tick(now_);
   ranks_.KillFrozen(now_,
                     absl::Seconds(options_.heartbeat_seconds) + kDiagnosisTime);
@@ -390,12 +471,12 @@ void Job::HandleSignal(int number) {
     case SIGTSTP:
     case SIGCONT:
       suspended_ = number == SIGTSTP;
-      SignalDescendants(suspended_ ? SIGSTOP : SIGCONT);
+      SignalRanks(suspended_ ? SIGSTOP : SIGCONT);
       break;
     case SIGUSR1:
     case SIGUSR2:
-      SignalDescendants(
-          number, {coordinator_.pid(), discovery_ ? discovery_->pid() : 0});
+      SignalRanks(number,
+                  {coordinator_.pid(), discovery_ ? discovery_->pid() : 0});
       break;
     default:
       if (stop_signal_ == 0) {
@@ -416,13 +497,23 @@ void Job::Reap() {
   while ((pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0) {
     coordinator_.Observe(pid, status, now_);
     if (discovery_) discovery_->Observe(pid, status, now_);
-    const auto gone = ranks_.Observe(pid, status, now_);
-    if (!gone) continue;
-    coordinator_.RankEnded(gone->slot, gone->incarnation, gone->ending);
-    if (policy_ && stop_signal_ == 0 && !gone->ending.saved()) {
-      policy_->Ended(gone->slot, gone->ending, now_);
-    }
+    ObserveRank(pid, status);
   }
+}
+
+void Job::ObserveRank(pid_t pid, int status, const std::string& fate) {
+  const auto gone = ranks_.Observe(pid, status, now_, fate);
+  if (!gone) return;
+  coordinator_.RankEnded(gone->slot, gone->incarnation, gone->ending);
+  if (policy_ && stop_signal_ == 0 && !gone->ending.saved()) {
+    policy_->Ended(gone->slot, gone->ending, now_);
+  }
+}
+
+void Job::SignalRanks(int number, std::set<pid_t> spared) {
+  spared.merge(cluster_.groups());
+  SignalDescendants(number, spared);
+  cluster_.Signal(number);
 }
 
 void Job::OnGroup(int size) {

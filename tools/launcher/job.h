@@ -1,4 +1,4 @@
-// Runs one job on this host: a coordinator and its ranks.
+// Runs one job: a coordinator and its ranks.
 
 #ifndef HALAY_TOOLS_LAUNCHER_JOB_H_
 #define HALAY_TOOLS_LAUNCHER_JOB_H_

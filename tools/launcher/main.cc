@@ -10,8 +10,10 @@
 
 #include "runtime/launch_contract.h"
 #include "tools/launcher/build_report.h"
+#include "tools/launcher/doctor.h"
 #include "tools/launcher/failure_report.h"
 #include "tools/launcher/guard.h"
+#include "tools/launcher/hosts/agent.h"
 #include "tools/launcher/job.h"
 #include "tools/launcher/process.h"
 #include "tools/launcher/run_options.h"
@@ -64,6 +66,13 @@ int Status(std::span<const std::string> words) {
   return verdict.exit_code;
 }
 
+int Agent(std::span<const std::string> words) {
+  if (words.empty()) return RunGuarded(RunAgent, [] {});
+  std::cout << "halay agent is what halay run and halay doctor start on other "
+               "hosts.\n";
+  return words.front() == "-h" || words.front() == "--help" ? 0 : kExitBadInput;
+}
+
 struct Subcommand {
   std::string_view name;
   std::string_view summary;
@@ -73,6 +82,8 @@ struct Subcommand {
 constexpr std::array kSubcommands = {
     Subcommand{"run", "Start a program on N ranks", Run},
     Subcommand{"status", "Show what the ranks of a live job are doing", Status},
+    Subcommand{"doctor", "Check hosts, and the network between them",
+               RunDoctor},
 };
 
 void PrintUsage(std::ostream& out) {
@@ -96,6 +107,7 @@ int Main(std::span<const std::string> words) {
     return 0;
   }
   if (first == "--version") return Print(kVersion);
+  if (first == "agent") return Agent(words.subspan(1));
   for (const Subcommand& command : kSubcommands) {
     if (command.name == first) return command.main(words.subspan(1));
   }

@@ -2,10 +2,12 @@
 
 #include <array>
 #include <cstdint>
+#include <cstdlib>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "runtime/launch_contract.h"
 #include "runtime/setting_variables.h"
 #include "tools/launcher/host_list.h"
 
@@ -14,6 +16,7 @@ namespace {
 
 constexpr int kShortestHeartbeatSeconds = 3;
 constexpr int kLargeNumber = 1'000'000;
+constexpr int kLastPort = 65535;
 constexpr int kYearSeconds = 365 * 24 * 3600;
 constexpr const char* kFusionThreshold = "--fusion_threshold";
 constexpr const char* kStallWarning = "--stall_warning";
@@ -102,6 +105,7 @@ absl::Status ElasticTimeout(const Setting& setting, Draft& draft) {
 absl::Status StartTimeout(const Setting& setting, Draft& draft) {
   int seconds = 0;
   absl::Status status = setting.ToNumber(1, kLongestStartSeconds, seconds);
+  draft.start_timeout = absl::Seconds(seconds);
   draft.environment[kStartTimeoutVariable] = absl::StrCat(seconds);
   return status;
 }
@@ -114,8 +118,41 @@ absl::Status HorovodTimeline(const Setting& setting, Draft& draft) {
   return absl::OkStatus();
 }
 
-absl::Status Hosts(const Setting& setting, Draft& draft) {
-  draft.hosts = setting.value;
+template <auto kField>
+absl::Status Text(const Setting& setting, Draft& draft) {
+  draft.*kField = setting.value;
+  return absl::OkStatus();
+}
+
+absl::Status NodeRanks(const Setting& setting, Draft& draft) {
+  draft.node_ranks = setting;
+  return absl::OkStatus();
+}
+
+absl::Status SshPort(const Setting& setting, Draft& draft) {
+  return setting.ToNumber(1, kLastPort, draft.ssh.port);
+}
+
+absl::Status SshIdentity(const Setting& setting, Draft& draft) {
+  return setting.ToFileName(draft.ssh.identity_file);
+}
+
+absl::Status Export(const Setting& setting, Draft& draft) {
+  const size_t equals = setting.value.find('=');
+  const std::string name = setting.value.substr(0, equals);
+  if (name.empty()) return Refuse(setting.typed, " needs NAME or NAME=VALUE");
+  // It would be on a command line.
+  if (name == kTokenVariable) {
+    return Refuse("every rank gets ", kTokenVariable, " without ",
+                  setting.typed, "; to choose it, export it");
+  }
+  const char* const inherited = std::getenv(name.c_str());
+  if (equals == std::string::npos && inherited == nullptr) {
+    return Refuse(setting.typed, " ", name, ": that variable is not set");
+  }
+  draft.environment[name] = equals == std::string::npos
+                                ? inherited
+                                : setting.value.substr(equals + 1);
   return absl::OkStatus();
 }
 
@@ -123,6 +160,10 @@ absl::Status Interfaces(const Setting& setting, Draft& draft) {
   if (setting.value.empty()) return Refuse(setting.typed, " needs a name");
   std::string& names = draft.environment["NCCL_SOCKET_IFNAME"];
   absl::StrAppend(&names, names.empty() ? "" : ",", setting.value);
+  for (const std::string_view name :
+       absl::StrSplit(setting.value, ',', absl::SkipEmpty())) {
+    draft.interfaces.emplace_back(name);
+  }
   return absl::OkStatus();
 }
 
@@ -140,7 +181,7 @@ constexpr auto kOptions = std::to_array<Option>({
     {"-cb --check_build", 0, Set<&Draft::request, kBuild>},
 
     {"-np --num_proc", 1, Number<&Draft::ranks, 1, kMaxSlots>},
-    {"-H --hosts", 1, Hosts},
+    {"-H --hosts", 1, Text<&Draft::host_list>},
     {"-hostfile --hostfile", 1, FileName<&Draft::host_file>},
     {"--config_file", 1, FileName<&Draft::config_file>},
     {"--horovod", 0, Set<&Draft::horovod, true>},
@@ -150,6 +191,18 @@ constexpr auto kOptions = std::to_array<Option>({
     {"--start_timeout HOROVOD_START_TIMEOUT", 1, StartTimeout},
     {"--network_interface --network_interfaces", 1, Interfaces},
     {"--tcp", 0, Tcp},
+    {"-x", 1, Export},
+    {"-p --ssh_port", 1, SshPort},
+    {"-i --ssh_identity_file", 1, SshIdentity},
+
+    {"--nnodes PET_NNODES", 1, Number<&Draft::nodes, 1, kMaxSlots>},
+    {"--node_rank PET_NODE_RANK", 1, Number<&Draft::node_index, 0, kMaxSlots>},
+    {"--nproc_per_node PET_NPROC_PER_NODE", 1, NodeRanks},
+    {"--coordinator", 1, Text<&Draft::coordinator>},
+    {"--external_coordinator", 0, Set<&Draft::external_coordinator, true>},
+    {"--master_addr PET_MASTER_ADDR", 1, Text<&Draft::master_address>},
+    {"--master_port PET_MASTER_PORT", 1,
+     Number<&Draft::master_port, 1, kLastPort>},
 
     {"--output_filename", 1, Path<&Draft::log_folder>},
     {"-prefix-timestamp --prefix_output_with_timestamp", 0,
@@ -194,7 +247,7 @@ constexpr auto kOptions = std::to_array<Option>({
      "--log_with_timestamp --log_without_timestamp "
      "--log_hide_timestamp --no_log_hide_timestamp",
      0},
-    {"-p --ssh_port -i --ssh_identity_file --cycle_time_ms --cache_capacity "
+    {"--cycle_time_ms --cache_capacity "
      "--autotune_log_file --autotune_warmup_samples "
      "--autotune_steps_per_sample --autotune_bayes_opt_max_samples "
      "--autotune_gaussian_process_noise --mpi_args --binding_args "

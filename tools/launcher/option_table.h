@@ -16,9 +16,16 @@ namespace halay::launcher {
 
 // RunOptions, and what can only be judged once every setting is in.
 struct Draft : RunOptions {
-  std::optional<std::string> hosts;
+  std::optional<std::string> host_list;
   std::optional<std::string> host_file;
   std::optional<std::string> config_file;
+  std::optional<int> nodes;
+  std::optional<int> node_index;
+  std::optional<Setting> node_ranks;
+  std::optional<std::string> coordinator;
+  bool external_coordinator = false;
+  std::optional<std::string> master_address;
+  int master_port = 29500;
   // The coordinator's flags that a disabled stall check turns to 0.
   std::set<std::string> silenced;
 };

@@ -3,12 +3,15 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 #include <filesystem>
 #include <string_view>
 #include <system_error>
@@ -62,6 +65,12 @@ std::vector<std::string> Environment(const Command& command) {
   for (const auto& [name, value] : command.environment) {
     if (value) entries.push_back(absl::StrCat(name, "=", *value));
   }
+  for (const auto& [name, value] : command.defaults) {
+    if (!command.environment.contains(name) &&
+        std::getenv(name.c_str()) == nullptr) {
+      entries.push_back(absl::StrCat(name, "=", value));
+    }
+  }
   return entries;
 }
 
@@ -85,8 +94,9 @@ bool TieToParent(pid_t parent, int lifeline) {
 }
 
 bool Redirect(const Command& command, const Pipes& pipes) {
-  return (command.inherits_stdin ||
-          dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0) &&
+  return dup2(command.stdin_fd >= 0 ? command.stdin_fd
+                                    : open("/dev/null", O_RDONLY | O_CLOEXEC),
+              STDIN_FILENO) >= 0 &&
          dup2(pipes.out.writer.get(), STDOUT_FILENO) >= 0 &&
          dup2(pipes.err.writer.get(), STDERR_FILENO) >= 0 &&
          (command.inherited_fd < 0 ||
@@ -121,6 +131,14 @@ StartError Exec(const Command& command, const Pipes& pipes, pid_t parent,
 }
 
 }  // namespace
+
+void Process::KillGroup() const {
+  if (kill_remotely) {
+    kill_remotely();
+  } else {
+    kill(-pid, SIGKILL);
+  }
+}
 
 absl::StatusOr<Process> Spawn(const Command& command) {
   const std::string context =
@@ -172,14 +190,27 @@ absl::Status Become(const std::vector<std::string>& arguments) {
   return absl::ErrnoToStatus(errno, context);
 }
 
+void RaiseFileLimit() {
+  rlimit limit = {};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  // Some programs close every possible descriptor, one by one.
+  constexpr rlim_t kPlenty = 65536;
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min(limit.rlim_max, kPlenty));
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+std::string OwnProgram() {
+  std::error_code error;
+  return std::filesystem::read_symlink("/proc/self/exe", error).string();
+}
+
 std::string PreferSibling(const std::string& program) {
   if (!program.starts_with("halay-")) return program;
-  std::error_code error;
   const std::filesystem::path sibling =
-      std::filesystem::read_symlink("/proc/self/exe", error)
-          .replace_filename(program);
-  return !error && access(sibling.c_str(), X_OK) == 0 ? sibling.string()
-                                                      : program;
+      std::filesystem::path(OwnProgram()).replace_filename(program);
+  return sibling.is_absolute() && access(sibling.c_str(), X_OK) == 0
+             ? sibling.string()
+             : program;
 }
 
 }  // namespace halay::launcher

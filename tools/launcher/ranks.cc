@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -13,27 +12,25 @@
 
 namespace halay::launcher {
 
-absl::Status Ranks::Start(int slot, int incarnation, const Command& command,
-                          RankLogs logs) {
-  absl::StatusOr<Process> process = Spawn(command);
-  if (!process.ok()) return process.status();
+void Ranks::Add(int slot, int incarnation, Process process, RankLogs logs) {
   relay_.Add(
-      {std::move(process->out),
+      {std::move(process.out),
        {RankTag(slot), STDOUT_FILENO, timestamps_, std::move(logs.out)}});
   relay_.Add(
-      {std::move(process->err),
+      {std::move(process.err),
        {RankTag(slot), STDERR_FILENO, timestamps_, std::move(logs.err)}});
   std::erase(ended_, slot);
   by_slot_.insert_or_assign(
-      slot, Rank{Child(absl::StrCat("rank ", slot), *std::move(process)),
+      slot, Rank{Child(absl::StrCat("rank ", slot), std::move(process)),
                  incarnation});
-  return absl::OkStatus();
 }
 
 std::optional<Ranks::Departure> Ranks::Observe(pid_t pid, int status,
-                                               absl::Time now) {
+                                               absl::Time now,
+                                               const std::string& fate) {
   for (auto& [slot, rank] : by_slot_) {
     if (!rank.child.alive() || rank.child.pid() != pid) continue;
+    if (!fate.empty()) rank.child.Kill(fate);
     std::optional<Ending> ending = rank.child.Observe(status, now);
     if (!ending) break;
     rank.ending = *std::move(ending);
@@ -57,7 +54,7 @@ void Ranks::KillFrozen(absl::Time now, absl::Duration patience) {
   for (auto& [slot, rank] : by_slot_) rank.child.KillIfFrozen(now, patience);
 }
 
-void Ranks::Clear(int slot) { kill(-by_slot_.at(slot).child.pid(), SIGKILL); }
+void Ranks::Clear(int slot) { by_slot_.at(slot).child.process().KillGroup(); }
 
 void Ranks::Listen(Rank& rank) {
   std::string news(2 * kMaxCauseBytes, '\0');

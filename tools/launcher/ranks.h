@@ -11,7 +11,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "tools/launcher/child.h"
 #include "tools/launcher/output_relay.h"
@@ -33,10 +32,11 @@ class Ranks {
       : relay_(relay), timestamps_(timestamps) {}
 
   // REQUIRES: no process is alive in `slot`.
-  absl::Status Start(int slot, int incarnation, const Command& command,
-                     RankLogs logs);
-  // Takes any child's status from waitpid.
-  std::optional<Departure> Observe(pid_t pid, int status, absl::Time now);
+  void Add(int slot, int incarnation, Process process, RankLogs logs);
+  // Takes any child's status from waitpid, or the like from another host.
+  // `fate` is what became of a process that did not end by itself.
+  std::optional<Departure> Observe(pid_t pid, int status, absl::Time now,
+                                   const std::string& fate = "");
 
   void Evict(int slot, int incarnation, const std::string& why);
   void KillFrozen(absl::Time now, absl::Duration patience);

@@ -1,6 +1,7 @@
 #include "tools/launcher/run_options.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -8,6 +9,7 @@
 #include "tools/launcher/fixed_hosts.h"
 #include "tools/launcher/horovod_environment.h"
 #include "tools/launcher/host_list.h"
+#include "tools/launcher/node_options.h"
 #include "tools/launcher/option_table.h"
 #include "tools/launcher/python_package.h"
 #include "tools/launcher/setting.h"
@@ -77,27 +79,37 @@ absl::Status Apply(std::vector<Setting> settings, const RunOptions& job,
   return absl::OkStatus();
 }
 
-absl::Status CountSlots(Draft& draft) {
-  if (!draft.hosts && !draft.host_file) return absl::OkStatus();
-  if ((draft.hosts && draft.host_file) || draft.discovery_script) {
+absl::Status ReadHosts(Draft& draft) {
+  if (!draft.host_list && !draft.host_file) return absl::OkStatus();
+  if ((draft.host_list && draft.host_file) || draft.discovery_script) {
     return Refuse(
         "give only one of -H, --hostfile and --host-discovery-script");
   }
-  const absl::StatusOr<int> slots =
-      draft.hosts ? CountListedSlots(*draft.hosts, draft.slots_per_host)
-                  : CountSlotsInFile(draft.host_file.value_or(""),
-                                     draft.slots_per_host);
-  if (!slots.ok()) return slots.status();
+  absl::StatusOr<std::vector<HostSlots>> hosts =
+      draft.host_list
+          ? ReadListedHosts(*draft.host_list, draft.slots_per_host)
+          : ReadHostFile(draft.host_file.value_or(""), draft.slots_per_host);
+  if (!hosts.ok()) return hosts.status();
+  draft.hosts = *std::move(hosts);
+  return absl::OkStatus();
+}
+
+absl::Status FitToHosts(Draft& draft) {
+  if (draft.hosts.empty()) return absl::OkStatus();
+  // A job of fixed size does not even reach a host that it has no use for.
+  const int most =
+      draft.elastic() ? kMaxSlots : draft.ranks.value_or(kMaxSlots);
+  int slots = 0;
+  for (HostSlots& entry : draft.hosts) {
+    entry.slots = std::min(entry.slots, most - slots);
+    slots += entry.slots;
+  }
   const int needed = draft.min_ranks.value_or(draft.ranks.value_or(1));
-  if (*slots < needed) {
+  if (slots < needed) {
     return Refuse("too few slots: the job needs ", needed, ", and ",
-                  draft.host_file.value_or("-H"), " lists ", *slots);
+                  draft.host_file.value_or("-H"), " lists ", slots);
   }
-  if (draft.elastic()) {
-    draft.listed_slots = *slots;
-  } else if (!draft.ranks) {
-    draft.ranks = *slots;
-  }
+  if (!draft.elastic()) draft.ranks = slots;
   return absl::OkStatus();
 }
 
@@ -111,7 +123,9 @@ absl::Status Finish(Draft& draft) {
   for (const std::string& flag : draft.silenced) {
     draft.coordinator_flags[flag] = "0";
   }
-  absl::Status status = CountSlots(draft);
+  absl::Status status = FinishNode(draft);
+  status.Update(ReadHosts(draft));
+  status.Update(FitToHosts(draft));
   if (!draft.ranks && !draft.elastic()) {
     status.Update(Refuse("-np N is required, before the program"));
   }
@@ -161,10 +175,34 @@ absl::StatusOr<RunOptions> ParseRunOptions(std::span<const std::string> words) {
   draft.command.assign(words.begin(), words.end());
   // The weakest source first.
   absl::Status status = Apply(ReadHorovodEnvironment(), outline, draft);
+  if (!outline.ranks && !outline.elastic() && !outline.host_list &&
+      !outline.host_file) {
+    status.Update(Apply(ReadKubeflowEnvironment(), outline, draft));
+  }
   status.Update(Apply(*std::move(config), outline, draft));
   status.Update(Apply(std::move(flags), outline, draft));
   if (status.ok()) status = Finish(draft);
   if (!status.ok()) return status;
+  return static_cast<RunOptions&&>(draft);
+}
+
+absl::StatusOr<RunOptions> ParseHostOptions(
+    std::span<const std::string> words) {
+  constexpr std::array kKnown = {"-h", "-H", "--hostfile",
+                                 "-p", "-i", "--network_interface"};
+  Draft draft;
+  while (!words.empty()) {
+    const std::string word = words.front();
+    const absl::StatusOr<Setting> flag = TakeFlag(words);
+    const Option* const option =
+        flag.ok() ? FindOption(flag->name) : FindOption(word);
+    if (std::ranges::count(kKnown, option, FindOption) == 0)
+      return Refuse("unknown option ", word);
+    if (!flag.ok()) return flag.status();
+    if (absl::Status status = option->apply(*flag, draft); !status.ok())
+      return status;
+  }
+  if (absl::Status status = ReadHosts(draft); !status.ok()) return status;
   return static_cast<RunOptions&&>(draft);
 }
 

@@ -13,8 +13,21 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "coordinator/address.h"
+#include "tools/launcher/host_list.h"
+#include "tools/launcher/hosts/ssh_options.h"
 
 namespace halay::launcher {
+
+// This host's part in a job whose other hosts have launchers of their own.
+struct Node {
+  int count = 1;
+  int index = 0;
+  int ranks = 1;  // On each.
+  coordinator::Address coordinator;
+  coordinator::Address master;  // Of PyTorch's store.
+  bool starts_coordinator = false;
+};
 
 struct RunOptions {
   enum class Request { kJob, kHelp, kVersion, kBuild };
@@ -33,6 +46,7 @@ struct RunOptions {
   // Replaces it after a SIGTERM, for ranks that save their work. SageMaker
   // kills the launcher itself after 120 s.
   absl::Duration saving_period = absl::Seconds(115);
+  absl::Duration start_timeout = absl::Minutes(10);
   int heartbeat_seconds = 30;
   std::map<std::string, std::string> coordinator_flags;  // It judges them.
   std::optional<std::string> timeline;                   // An absolute path.
@@ -41,10 +55,15 @@ struct RunOptions {
   std::optional<int> min_ranks;
   std::optional<int> max_ranks;
   std::optional<std::string> discovery_script;
-  std::optional<int> listed_slots;  // By -H or --hostfile.
   int slots_per_host = 1;
   int max_restarts = 10;
   absl::Duration elastic_timeout = absl::Seconds(600);
+
+  std::vector<HostSlots>
+      hosts;  // Of -H or --hostfile, as far as they are used.
+  SshOptions ssh;
+  std::vector<std::string> interfaces;  // If not empty, no others are used.
+  std::optional<Node> node;
 
   std::vector<std::string> command;  // PROGRAM ARGS...
   std::vector<std::string> ignored;  // Settings that mean nothing here.
@@ -53,13 +72,12 @@ struct RunOptions {
 inline constexpr std::string_view kRunUsage =
     R"(Usage: halay run -np N [OPTIONS] PROGRAM [ARGS...]
 
-Starts a coordinator and N copies of PROGRAM on this host. Everything after
-PROGRAM is passed to it untouched.
+Starts a coordinator and N copies of PROGRAM. Everything after PROGRAM is
+passed to it untouched.
 
 Options (- and _ are the same):
   -np N                        The number of ranks
-  -H HOST:SLOTS,...            Hosts, which must all be this one
-  --hostfile FILE              The same, as lines of HOST slots=SLOTS
+  -x NAME[=VALUE]              Give every rank this variable
   --start_timeout SECONDS      How long a rank waits for the others to join
                                (default 600)
   --fusion_threshold BYTES     The largest bucket that the coordinator fuses
@@ -73,6 +91,20 @@ Options (- and _ are the same):
   -cb, --check_build           Print what Halay was built with
   -v, --version                Print the version
   -h, --help                   Print this help
+
+Several hosts, over SSH:
+  -H HOST:SLOTS,...            The hosts, which ranks fill in order
+  --hostfile FILE              The same, as lines of HOST slots=SLOTS
+  -p PORT, -i FILE             ssh's port and identity file
+  --network_interface NAME     Use this one (default: what the peers reach)
+
+Several hosts, with this command on each and one HALAY_TOKEN for all:
+  --nnodes N, --node_rank R    How many there are, and which this is, from 0
+  --nproc_per_node K           Ranks on each: a number, gpu or auto
+  --coordinator HOST:PORT      Where node 0 starts the coordinator
+  --external_coordinator       It runs there already, and no node starts it
+  --master_addr HOST           Node 0, for PyTorch (default: the coordinator's)
+  --master_port PORT           Likewise (default 29500)
 
 From Horovod:
   --horovod                    Make `import horovod.torch` give Halay
@@ -103,6 +135,9 @@ Elastic jobs go on when a rank is lost. Any of the first three makes one:
 // Parses the words after `halay run`.
 absl::StatusOr<RunOptions> ParseRunOptions(std::span<const std::string> words);
 
+// Parses words that hold only the options for reaching hosts.
+absl::StatusOr<RunOptions> ParseHostOptions(std::span<const std::string> words);
+
 // A job's numbers of ranks, with the defaults filled in.
 struct Sizes {
   bool operator==(const Sizes&) const = default;
@@ -113,7 +148,7 @@ struct Sizes {
   int first = 0;  // How many it starts with.
 };
 
-// `slots` is the discovery script's answer, or an elastic job's listed slots.
+// `slots` are those of an elastic job's hosts, if it has a list or a script.
 Sizes ChooseSizes(const RunOptions& options, std::optional<int> slots);
 
 }  // namespace halay::launcher

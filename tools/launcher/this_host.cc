@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 #include <sys/utsname.h>
 
+#include <algorithm>
 #include <array>
 
 #include "absl/strings/ascii.h"
@@ -28,6 +29,24 @@ std::string HostName() {
   utsname names = {};
   uname(&names);
   return names.nodename;
+}
+
+std::vector<HostSlots> MergeThisHost(const std::vector<HostSlots>& hosts) {
+  const ThisHost here;
+  std::vector<HostSlots> merged;
+  for (const HostSlots& entry : hosts) {
+    if (!here.IsCalled(entry.host)) {
+      merged.push_back(entry);
+      continue;
+    }
+    const auto own = std::ranges::find(merged, kThisHost, &HostSlots::host);
+    if (own == merged.end()) {
+      merged.push_back({kThisHost, entry.slots});
+    } else {
+      own->slots = std::min(own->slots + entry.slots, kMaxSlots);
+    }
+  }
+  return merged;
 }
 
 ThisHost::ThisHost()

@@ -5,10 +5,24 @@
 
 #include <set>
 #include <string>
+#include <vector>
+
+#include "tools/launcher/host_list.h"
 
 namespace halay::launcher {
 
 std::string HostName();
+
+// Stands for this host in a list, whatever the user has called it.
+inline constexpr const char* kThisHost = "";
+
+// For messages.
+inline std::string NameOf(const std::string& host) {
+  return host == kThisHost ? HostName() : host;
+}
+
+// With the entries for this host added up, in the place of the first.
+std::vector<HostSlots> MergeThisHost(const std::vector<HostSlots>& hosts);
 
 // Never asks a name server, which could keep the launcher waiting.
 class ThisHost {

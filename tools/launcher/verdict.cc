@@ -83,7 +83,8 @@ std::string Fate(const Ending& ending) {
 }
 
 std::string Describe(const Ending& ending) {
-  return absl::StrCat(ending.name, " on ", HostName(), " ", Fate(ending));
+  return absl::StrCat(ending.name, " on ", NameOf(ending.host), " ",
+                      Fate(ending));
 }
 
 std::optional<Ending> FindCulprit(std::span<const Ending> endings) {

@@ -20,6 +20,7 @@ struct Ending {
   // If the launcher killed it, why: a predicate such as "was evicted".
   std::string fate;
   bool frozen = false;  // Whether that was for staying stopped.
+  std::string host;     // Empty for this one.
 
   // As a shell reports it.
   int code() const;

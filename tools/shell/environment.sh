@@ -126,3 +126,25 @@ enter_environment() {
   export CONDA_PREFIX PATH=$CONDA_PREFIX/bin:$PATH CMAKE_PREFIX_PATH=$CONDA_PREFIX
   export CCACHE_DIR=$CACHE_DIR/ccache PYTHONNOUSERSITE=1
 }
+
+# install_packages REQUIREMENTS FOLDER: FOLDER appears only once it is whole.
+install_packages() {
+  [[ ! -d $2 ]] || return 0
+  say "installing ${1#"$ROOT/"} in $2"
+  rm -rf -- "$2.part"
+  python -m pip install --quiet --no-deps --no-build-isolation \
+    --disable-pip-version-check --root-user-action ignore \
+    --target "$2.part" --requirement "$1" </dev/null >&2 ||
+    die "pip could not install $1; its reason is above"
+  mv -- "$2.part" "$2"
+}
+
+# ensure_packages NAME REQUIREMENTS: prints a folder for PYTHONPATH that adds
+# those packages to the environment, which must have been entered.
+ensure_packages() {
+  local hash folder
+  hash=$({ python --version && grep -v '^#' "$2"; } | sha256sum)
+  folder=$CACHE_DIR/$1/${hash:0:16}
+  [[ -d $folder ]] || with_lock "$folder.lock" install_packages "$2" "$folder"
+  printf '%s\n' "$folder"
+}

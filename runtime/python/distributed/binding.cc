@@ -13,10 +13,10 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "runtime/hosted_coordinator.h"
 #include "runtime/python/blocking.h"
 #include "runtime/python/distributed/backend.h"
 #include "runtime/python/distributed/group.h"
-#include "runtime/python/distributed/hosted_coordinator.h"
 #include "runtime/thread_census.h"
 #include "runtime/torch/error.h"
 
@@ -42,7 +42,7 @@ std::shared_ptr<HostedCoordinator> Host(int size, std::string host,
                                         std::string token,
                                         std::string preface) {
   const SessionOptions options = OptionsWith(std::move(token));
-  return {ValueOrThrow(HostedCoordinator::Start(size, std::move(host),
+  return {ValueOrThrow(HostedCoordinator::Start(size, {.host = std::move(host)},
                                                 options.credentials,
                                                 std::move(preface)))
               .release(),
@@ -61,7 +61,8 @@ std::shared_ptr<Group> Join(int rank, int size,
                .coordinator = *std::move(address),
                .ranks_per_host = options.ranks_per_host,
                .timeline = traced ? options.timeline : "",
-               .credentials = options.credentials};
+               .credentials = options.credentials,
+               .host = options.host};
   }
   options.start_timeout = absl::Seconds(seconds);
   options.interrupted = SignalRaised;

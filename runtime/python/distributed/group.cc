@@ -99,6 +99,7 @@ void Group::CompleteQueued() {
   // Not "halay": the census must look at this thread, whose callbacks submit.
   pthread_setname_np(pthread_self(), "halay_futures");
   completes_calls = true;
+  room_->BecomeCompleter();
   const auto has_news = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     return !queue_.empty() || ending_.has_value();
   };

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -42,6 +43,10 @@ class WaitingRoom {
 
   void AnswerSignals() const { answer_signals_(); }
 
+  // The thread that completes the calls, and so cannot wait for one.
+  void BecomeCompleter() { completer_ = ThreadId(); }
+  bool IsCompleter() const { return completer_ == ThreadId(); }
+
   std::vector<Waiter> waiters() const {
     const absl::MutexLock lock(mutex_);
     std::vector<Waiter> all;
@@ -65,6 +70,7 @@ class WaitingRoom {
   }
 
   const std::function<void()> answer_signals_;
+  std::atomic<pid_t> completer_ = 0;
   mutable absl::Mutex mutex_;
   std::map<pid_t, Waiter> waiters_ ABSL_GUARDED_BY(mutex_);
 };

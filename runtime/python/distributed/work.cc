@@ -96,6 +96,15 @@ bool Work::CompletesIn(absl::Duration timeout) {
 
 bool Work::wait(std::chrono::milliseconds timeout) {
   if (isCompleted()) return c10d::Work::wait();
+  if (room_->IsCompleter()) {
+    if (!future_->completed()) {
+      throw c10::DistBackendError(absl::StrCat(
+          "a callback cannot wait for ", Describe(),
+          ", which completes after it; use torch.futures.collect_all"));
+    }
+    future_->waitAndThrow();
+    return true;
+  }
   if (timeout <= kNoTimeout) {
     room_->Wait(number_, call_.name,
                 [this](absl::Duration slice) { return CompletesIn(slice); });

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import os
 
 import halay.torch as hvd
 import pytest
@@ -94,14 +95,22 @@ def test_clipping_without_skip_synchronize(op):
     assert len(warned) == STEPS
 
 
-def test_changing_gradients_before_they_are_combined_is_no_race():
+@pytest.mark.parametrize("how", ["in place", "by assignment", "in a new job"])
+def test_changing_gradients_before_they_are_combined_is_no_race(how):
     def train(model, optimizer, losses):
+        if how == "in a new job":  # As in an elastic one, no hook sees the first backward pass.
+            hvd.shutdown()
+            hvd.init()
         for loss in losses:
             optimizer.zero_grad()
             loss().backward()
             hvd.barrier()  # By now a bucket that had left would have been summed.
             for parameter in model.parameters():
-                parameter.grad.mul_(2 if type(optimizer) is torch.optim.SGD else factor)
+                own = 2 if type(optimizer) is torch.optim.SGD else factor
+                if how == "by assignment":
+                    parameter.grad = parameter.grad * own
+                else:
+                    parameter.grad.mul_(own)
             optimizer.step()
 
     # Every rank has the same loss, so the factors' mean is what counts.
@@ -201,6 +210,53 @@ def test_parameters_that_some_ranks_or_none_use(compression):
     assert model[2][0].weight.grad is None
 
 
+@pytest.mark.parametrize("then", ["a compressor", "a new job"])
+def test_the_step_after_a_skipped_one_is_combined(then):
+    def loss(model, step, rank):
+        return loss_of(model, step, rank) * (float("inf") if (step, rank) == (1, 0) else 1)
+
+    def train(model, optimizer, losses):
+        scaler = torch.amp.GradScaler("cpu", init_scale=1024)
+        for step, own in enumerate(losses):
+            if (then, step) == ("a new job", 2):
+                hvd.shutdown()
+                hvd.init()
+            model.zero_grad()
+            scaler.scale(own()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+
+    compare(train, loss=loss, **({"compression": Doubled} if then == "a compressor" else {}))
+
+
+def test_adasum_skips_a_step_on_all_ranks():
+    model = network()
+    before = copy.deepcopy(model.state_dict())
+    optimizer = hvd.DistributedOptimizer(adamw(model), op=hvd.Adasum)
+    scaler = torch.amp.GradScaler("cpu", init_scale=1024)
+    scaler.scale(loss_of(model, 0, 0) * (1 if hvd.rank() else float("inf"))).backward()
+    scaler.step(optimizer)
+    scaler.update()
+    assert scaler.get_scale() == 512
+    assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_cannot_change_the_gradients():
+    model, _ = compare()
+    before = [parameter.grad.clone() for parameter in model.parameters()]
+    if (child := os.fork()) == 0:
+        code = 1
+        try:
+            model.zero_grad(set_to_none=False)
+            loss_of(model, 9, 9).backward()
+            code = 0
+        finally:
+            os._exit(code)
+    assert os.waitpid(child, 0)[1] == 0
+    assert_close([parameter.grad for parameter in model.parameters()], before, rtol=0, atol=0)
+
+
 def test_parameters_thawed_and_added_later():
     def train(model, optimizer, losses):
         ordinary(model, optimizer, losses[:2])
@@ -215,7 +271,14 @@ def test_parameters_thawed_and_added_later():
 
 
 def test_ranks_may_list_parameters_in_different_orders():
-    compare(make=lambda m: torch.optim.Adam(list(m.parameters())[:: (-1) ** hvd.rank()], 0.1))
+    def train(model, optimizer, losses):
+        ordinary(model, optimizer, losses[:2])
+        if hasattr(optimizer, "synchronize"):
+            hvd.broadcast_optimizer_state(optimizer, 0)
+        ordinary(model, optimizer, losses[2:])
+
+    order = (-1) ** hvd.rank()
+    compare(train, make=lambda m: torch.optim.Adam(list(m.parameters())[::order], 0.1))
 
 
 def test_ranks_with_different_parameters_are_told():
@@ -330,6 +393,20 @@ def test_an_empty_state_is_broadcast_with_its_options_and_without_a_step():
     assert optimizer.param_groups[0]["lr"] == hvd.size()
     assert not optimizer.state
     assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+def test_the_zero_gradients_that_a_broadcast_leaves_move_no_unused_parameter():
+    def train(model, optimizer, losses):
+        if hasattr(optimizer, "synchronize"):
+            hvd.broadcast_optimizer_state(optimizer, 0)
+            assert not any(parameter.grad.any() for parameter in model.parameters())
+        for loss in losses:
+            loss().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    model = nn.ModuleList([network(), network()])
+    compare(train, model, loss=lambda model, step, rank: loss_of(model[0], step, rank))
 
 
 def test_broadcast_state_keeps_its_memory_format():

@@ -40,7 +40,7 @@ def program(body):
 
 @pytest.mark.parametrize(("launcher", "ranks"), [("halay", 2), ("torchrun", 3)])
 def test_collectives_and_ddp(build_dir, launcher, ranks):
-    code, output = finish(start(build_dir, launcher, ranks, HERE / "on_ranks_distributed.py"))
+    code, output = finish(start(build_dir, launcher, ranks, HERE / "distributed_ranks.py"))
     assert code == 0, output
     assert output.count(f"{ranks} ranks passed") == ranks, output
 
@@ -124,6 +124,34 @@ def test_halay_run_shows_the_job_and_blames_the_rank_that_raised(build_dir):
     code, output = finish(start(build_dir, "halay", 2, *program(body)))
     assert code == 1
     assert output.endswith("exited with code 1: KeyError: 'no such column'\n"), output
+
+
+def test_a_file_store_stays_private_and_the_programs_exit_handlers_have_their_group(
+    build_dir, tmp_path
+):
+    body = f"""
+        import atexit
+        atexit.register(lambda: (dist.barrier(), print("said farewell")))
+        place = {{"rank": int(os.environ["RANK"]), "world_size": 2}}
+        dist.init_process_group("halay", "file://{tmp_path}/store", **place)
+        assert os.stat("{tmp_path}/store").st_mode & 0o777 == 0o600
+
+        # A callback may wait for its own call, and is told that it cannot for a later one.
+        gloo = dist.new_group(backend="gloo")
+        if dist.get_rank() == 1:
+            dist.barrier(gloo)
+        first, second = (dist.all_reduce(torch.ones(1), async_op=True) for _ in range(2))
+        if dist.get_rank() == 0:
+            done = first.get_future().then(lambda _: first.wait() and second.wait())
+            dist.barrier(gloo)
+            try:
+                done.wait()
+            except RuntimeError as error:
+                print(error)
+    """
+    code, output = finish(start(build_dir, "torchrun", 2, *program(body)))
+    assert (code, output.count("said farewell")) == (0, 2), output
+    assert "a callback cannot wait for all_reduce (call 2)" in output
 
 
 def test_it_works_beside_halay_torch(build_dir):

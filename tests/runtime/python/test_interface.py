@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.conftest import ROOT, unavailable
 from tests.runtime.python.launching import HERE, succeed
+from tests.support.environments import HOROVOD, programs_of
 
 # What Horovod raises where Halay differs on purpose. docs/horovod.md lists them.
 REFUSED = dict.fromkeys(["bf16", "bool", "strided", "int64 splits", "generator"], "ValueError")
@@ -27,13 +27,7 @@ def test_beside_plain_pytorch(build_dir, tmp_path, ranks, per_host):
 @pytest.fixture(scope="module")
 def horovod():
     """The folder of its programs."""
-    script = 'set -euo pipefail; source "$1"; ensure_environment "$2" found; echo "$found"'
-    files = [ROOT / "tools/shell/environment.sh"]
-    files += [ROOT / "tools/benchmarks/exchange_peers/horovod-environment.yml"]
-    made = subprocess.run(["bash", "-c", script, "bash", *files], capture_output=True, text=True)
-    if made.returncode != 0:
-        unavailable(f"needs Horovod from conda-forge: {made.stderr[-300:]}")
-    return made.stdout.splitlines()[-1] + "/bin"
+    return programs_of(HOROVOD)
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3])

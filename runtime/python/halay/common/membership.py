@@ -112,7 +112,7 @@ class Membership:
         self.job = self.last_job = None
 
     def _first_handle(self) -> int:
-        return self._jobs % 2**15 * HANDLES_A_JOB
+        return self._jobs % 2**15 * HANDLES_A_JOB + 1  # Programs take 0 for no handle.
 
     def _enter(self, job: _halay.Job) -> None:
         self._jobs += 1

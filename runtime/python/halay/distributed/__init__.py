@@ -4,16 +4,28 @@ Every program that imports torch runs this file, and torch may be half imported 
 it imports late, and loads Halay only when a group is made.
 """
 
+import atexit
+import os
 import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from torch._C._distributed_c10d import Backend, _DistributedBackendOptions
 
+_IMPORTER = os.getpid()
+
+
+def _leave_at_exit() -> None:
+    """Registered at import, so that it runs after the program's own handlers."""
+    if groups := sys.modules.get("halay.distributed.groups"):
+        groups.GROUPS.leave_at_exit()
+
 
 def _create(options: "_DistributedBackendOptions", _pg_options: object) -> "Backend":
     from halay.distributed.groups import GROUPS
 
+    if os.getpid() != _IMPORTER:  # multiprocessing clears a child's handlers.
+        atexit.register(_leave_at_exit)
     return GROUPS.create(options)
 
 
@@ -29,3 +41,4 @@ def register() -> None:
 
 
 register()
+atexit.register(_leave_at_exit)

@@ -1,6 +1,5 @@
 """This process's groups, from their making to its exit."""
 
-import atexit
 import os
 
 import torch
@@ -36,7 +35,6 @@ class Groups:
         return group.backend()
 
     def leave_at_exit(self) -> None:
-        self._stop_watch()
         error = fatal_error()
         if error is not None and self._seats:
             tell_launcher(error, any(seat.group.peer_failed() for seat in self._seats))
@@ -44,8 +42,10 @@ class Groups:
             for seat in reversed(self._seats if error is None else []):
                 seat.group.shutdown()
         finally:
+            self._stop_watch()
             for seat in self._seats:
                 seat.group.abort("the process is exiting")
+            self._seats = []
 
     def disown_after_fork(self) -> None:
         self._seats, self._watch = [], None
@@ -72,5 +72,4 @@ class Groups:
 
 
 GROUPS = Groups()
-atexit.register(GROUPS.leave_at_exit)
 os.register_at_fork(after_in_child=GROUPS.disown_after_fork)

@@ -52,6 +52,8 @@ class Rendezvous:
             return self._accept(invitation), invitation.identity
         turn = self.store.add("rounds", 1)
         invitation, coordinator = self._choose_coordinator(self._await_greetings(turn))
+        if invitation.token and isinstance(store := _innermost(self.store), dist.FileStore):
+            os.chmod(store.path, 0o600)  # It only ever appends, so the token stays in it.
         self.store.set(f"{turn}/invitation", json.dumps(dataclasses.asdict(invitation)))
         try:
             group = self._accept(invitation)
@@ -143,10 +145,15 @@ class Rendezvous:
         return dist.DistBackendError(f"{self.preface}{who} did not join within {seconds:g} s")
 
 
-def _own_address(store: dist.Store) -> tuple[str, str]:
-    """Where to listen, and what other hosts call it: the way to the store, which all can reach."""
+def _innermost(store: dist.Store) -> dist.Store:
     while isinstance(store, dist.PrefixStore):
         store = store.underlying_store
+    return store
+
+
+def _own_address(store: dist.Store) -> tuple[str, str]:
+    """Where to listen, and what other hosts call it: the way to the store, which all can reach."""
+    store = _innermost(store)
     name = store.host if isinstance(store, dist.TCPStore) else socket.gethostname()
     family, kind, _, _, target = socket.getaddrinfo(name, 1, type=socket.SOCK_DGRAM)[0]
     with socket.socket(family, kind) as probe:
@@ -154,6 +161,6 @@ def _own_address(store: dist.Store) -> tuple[str, str]:
         own: str = probe.getsockname()[0]
     if own.startswith("127.") or own == "::1":
         # Many systems resolve their own name to loopback, where other hosts do not.
-        return "0.0.0.0", socket.gethostname() if name in (own, "localhost") else name
-    own = f"[{own}]" if family == socket.AF_INET6 else own
-    return own, own
+        is_literal = name in (target[0], "localhost")
+        return "0.0.0.0", socket.gethostname() if is_literal else name
+    return own, f"[{own}]" if family == socket.AF_INET6 else own

@@ -72,9 +72,10 @@ class Watch:
             Path("/proc/thread-self/comm").write_text("halay")  # For the thread census.
         # A store goes with the process that hosts it, whose loss the groups report.
         with contextlib.suppress(dist.DistError):
-            while not self._stopped.wait(_LOOK_SECONDS):
+            while not self._stopped.wait(_LOOK_SECONDS) and self._seats():
                 if (sight := self._look()).awaited:
                     self._attend(sight)
+        del self._store  # It holds a port or a file.
 
     def _look(self) -> _Sight:
         sight = _Sight([], [], {})
@@ -106,7 +107,7 @@ class Watch:
                 notice = {"mailbox": mailbox, **dataclasses.asdict(published)}
                 self._store.set(str(self._rank), json.dumps(notice))
                 self._judge()
-        if published is not None and not published.certain:
+        if published is not None:  # Even a certain wait can end, by its timeout.
             self._store.set(str(self._rank), "")
 
     def _judge(self) -> None:

@@ -62,7 +62,7 @@ def _survey() -> None:
     global_process_set.ranks = list(range(own.size))
     if MEMBERSHIP.require_job().elastic():
         # The launcher's count is from when it started this process.
-        host = zlib.crc32(os.fsencode(os.uname().nodename))
+        host = zlib.crc32(os.fsencode(os.environ.get("HALAY_HOST") or os.uname().nodename))
         hosts = allgather(torch.tensor([host], device="cpu")).tolist()
         MEMBERSHIP.topology = own = dataclasses.replace(own, local_size=hosts.count(host))
     if own.local_size >= own.size:

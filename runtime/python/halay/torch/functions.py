@@ -15,6 +15,8 @@ from halay.torch.basics import rank
 from halay.torch.collectives import allgather_async, broadcast_, check_root
 from halay.torch.operations import BROADCAST, start, synchronize
 
+_NAMES = "halay.names"
+
 
 def _broadcast_bytes(
     data: bytes | None, root_rank: int, name: str | None, process_set: ProcessSet
@@ -119,8 +121,25 @@ def broadcast_with_tensors(
     return obj
 
 
+def _names_by_group(optimizer: torch.optim.Optimizer) -> list[list[str | None]]:
+    names = getattr(optimizer, "_parameter_names", {})
+    return [[names.get(each) for each in group["params"]] for group in optimizer.param_groups]
+
+
+def named_optimizer_state(optimizer: torch.optim.Optimizer) -> dict[str, Any]:
+    """For another rank, whose optimizer may list the same parameters in another order."""
+    return optimizer.state_dict() | {_NAMES: _names_by_group(optimizer)}
+
+
 def load_optimizer_state(optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:
     """Like load_state_dict, but whoever holds a parameter group sees its new options."""
+    orders = zip(state.pop(_NAMES, ()), _names_by_group(optimizer), strict=False)
+    for number, (theirs, own) in enumerate(orders):
+        places = {name: place for place, name in enumerate(theirs)}
+        if theirs != own and len(places) == len(own) and places.keys() == set(own):
+            group = state["param_groups"][number]
+            for key in group.keys() & {"params", "param_names"}:
+                group[key] = [group[key][places[name]] for name in own]
     groups = list(optimizer.param_groups)
     optimizer.load_state_dict(state)
     for place, group in enumerate(groups):
@@ -136,14 +155,28 @@ def broadcast_optimizer_state(
     model: torch.nn.Module | None = None,
     process_set: ProcessSet = global_process_set,
 ) -> None:
-    """Gives every rank the root's state and options. It takes no step, and so needs no `model`."""
+    """Gives every rank the root's state and options. It takes no step.
+
+    Before the first step it leaves zero gradients, as Horovod does, except in `model`'s sparse
+    embeddings.
+    """
     is_root = rank() == root_rank
     consolidate = getattr(optimizer, "consolidate_state_dict", None)  # A ShardedOptimizer's.
     if consolidate is not None:
         consolidate(root_rank)
     state = broadcast_with_tensors(
-        optimizer.state_dict() if is_root else None, root_rank, process_set
+        named_optimizer_state(optimizer) if is_root else None, root_rank, process_set
     )
     # Loading splits the state anew, which the root must do as the others do.
     if not is_root or consolidate is not None:
         load_optimizer_state(optimizer, state)
+    gradients = getattr(optimizer, "_gradients", None)  # A DistributedOptimizer's.
+    if gradients is None or consolidate is not None or state["state"]:
+        return
+    if not isinstance(optimizer, torch.optim.SparseAdam):
+        modules = () if model is None else model.modules()
+        sparse = {p for m in modules if getattr(m, "sparse", False) is True for p in m.parameters()}
+        lacking = [p for p in gradients.parameters() if p.requires_grad and p.grad is None]
+        gradients.fill_with_zeros(
+            [p for p in lacking if p not in sparse and not torch.nn.parameter.is_lazy(p)]
+        )

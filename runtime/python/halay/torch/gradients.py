@@ -1,5 +1,6 @@
 """Combines the ranks' gradients of one optimizer's parameters, in place."""
 
+import os
 import warnings
 import zlib
 from dataclasses import dataclass
@@ -42,6 +43,10 @@ class Gradients:
         self._exchange: _halay.Exchange | None = None
         self._rounds = 0
         self._warned = False
+        # For a user's compressor, where no exchange watches the backward pass.
+        self._hooked: set[Tensor] = set()
+        self._accumulated: set[int] = set()
+        self._placeholders: dict[Tensor, Tensor] = {}
         MEMBERSHIP.attachments.add(self)
         # A newcomer has made fewer optimizers than the others, so elastic jobs name them by use.
         if self.shared() and not MEMBERSHIP.require_job().elastic():
@@ -79,6 +84,35 @@ class Gradients:
         """Whether a backward pass has begun a round that `combine` has not ended."""
         return self._exchange is not None and self._exchange.underway()
 
+    def outdated(self) -> bool:
+        """Whether they may have changed since `combine`, as after a step that was skipped."""
+        if self._exchange is not None:
+            return self._exchange.underway()
+        if not self.shared():
+            return False
+        return self._name is None or not self._hooked or bool(self._accumulated)
+
+    def fill_with_zeros(self, parameters: list[Tensor]) -> None:
+        """They count as no gradient, unless something is added to them."""
+        for parameter in parameters:
+            parameter.grad = self._placeholders[parameter] = torch.zeros_like(parameter)
+
+    def drop_unused_zeros(self) -> None:
+        while self._placeholders:
+            parameter, zeros = self._placeholders.popitem()
+            if parameter.grad is zeros and zeros._version == 0:
+                parameter.grad = None
+
+    def overflow_together(self) -> None:
+        """For Adasum, which combines none: a GradScaler must skip a step on all ranks or none."""
+        if not self.shared():
+            return
+        dense = [p.grad for p in self.parameters() if p.grad is not None and not p.grad.is_sparse]
+        overflow = torch.tensor(not all(each.isfinite().all() for each in dense), device="cpu")
+        name, process_set = f"{self.name()}.overflow", self.settings.process_set
+        if allreduce_(overflow, name=name, op=Max, process_set=process_set) and dense:
+            dense[0].fill_(torch.inf)
+
     def set_passes(self, passes: int) -> None:
         self.settings.passes = passes
         if self._exchange is not None:
@@ -114,6 +148,12 @@ class Gradients:
                 parameter.grad = None
         self._exchange = self._name = None
 
+    def disown_after_fork(self) -> None:
+        """The buckets are shared with the parent."""
+        if self._exchange is not None:
+            for parameter in self._parameters:
+                parameter.grad = None
+
     def _attach(self) -> _halay.Exchange | None:
         settings = self.settings
         compression = built_in(settings.compression)
@@ -141,6 +181,12 @@ class Gradients:
     def _combine_compressed(self, parameters: list[Tensor]) -> None:
         """A user's compressor works on whole gradients, and so outside the buckets."""
         settings = self.settings
+        accumulated = self._accumulated  # The hooks must not keep the optimizer alive.
+        accumulated.clear()
+        for parameter in parameters:
+            if parameter.requires_grad and parameter not in self._hooked:
+                self._hooked.add(parameter)
+                parameter.register_post_accumulate_grad_hook(lambda p: accumulated.add(id(p)))
         exist = torch.tensor([p.grad is not None for p in parameters], device="cpu")
         allreduce_(exist, name=f"{self.name()}.census", op=Max, process_set=settings.process_set)
         flights = []
@@ -160,3 +206,12 @@ class Gradients:
             flights.append((parameter, handle, context))
         for parameter, handle, context in flights:
             parameter.grad = settings.compression.decompress(synchronize(handle), context)
+
+
+def _disown_all() -> None:
+    for attachment in list(MEMBERSHIP.attachments):
+        if isinstance(attachment, Gradients):
+            attachment.disown_after_fork()
+
+
+os.register_at_fork(after_in_child=_disown_all)

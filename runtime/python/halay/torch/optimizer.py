@@ -44,7 +44,9 @@ class _DistributedOptimizer(Optimizer):
         # GradScaler has no hook before it reads the gradients, but it comes by here to find them.
         # On its own rank's gradients, it would skip a step that the other ranks take.
         if name == "param_groups" and _caller() == torch.GradScaler.__module__:
-            if self._needs_combining():
+            if self.op == Adasum:
+                self._gradients.overflow_together()
+            elif self._needs_combining():
                 self.synchronize()
             self._scaled = True
         return getattr(self._inner, name)
@@ -83,6 +85,14 @@ class _DistributedOptimizer(Optimizer):
         return self._gradients.settings.process_set
 
     @property
+    def gradient_predivide_factor(self) -> float:
+        return self._gradients.settings.predivide
+
+    @property
+    def sparse_as_dense(self) -> bool:
+        return self._gradients.settings.sparse_as_dense
+
+    @property
     def backward_passes_per_step(self) -> int:
         return self._gradients.settings.passes
 
@@ -95,6 +105,7 @@ class _DistributedOptimizer(Optimizer):
 
     def synchronize(self) -> None:
         """Makes each `grad` the combined gradient, such as to clip it."""
+        self._gradients.drop_unused_zeros()
         if self.op == Adasum:
             return
         # A second sum would count each gradient once for each rank.
@@ -118,9 +129,11 @@ class _DistributedOptimizer(Optimizer):
                 "Call optimizer.step() or optimizer.synchronize() first."
             )
         self._synchronized = self._scaled = False
+        self._gradients.drop_unused_zeros()
         self._inner.zero_grad(*args, **kwargs)
 
     def step(self, closure: Closure | None = None, **kwargs: Any) -> Any:
+        self._gradients.drop_unused_zeros()
         try:
             if self.op == Adasum:
                 return self._step_and_combine(closure, **kwargs)
@@ -137,7 +150,7 @@ class _DistributedOptimizer(Optimizer):
         return self._inner.step(*closure, **kwargs)
 
     def _needs_combining(self) -> bool:
-        return not self._synchronized or self._gradients.underway()
+        return not self._synchronized or self._gradients.outdated()
 
     def _combine_for_step(self) -> None:
         if self._needs_combining():

@@ -18,7 +18,7 @@ def run[S: State, **P, R](func: Callable[Concatenate[S, P], R]) -> Callable[Conc
     """Decorates `func(state, ...)`, which each time begins with the same state on all ranks."""
 
     @functools.wraps(func)
-    def wrapper(state: S, /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def wrapper(state: S, *args: P.args, **kwargs: P.kwargs) -> R:
         outer = MEMBERSHIP.unfinished
         MEMBERSHIP.unfinished = MEMBERSHIP.require_job().elastic()
         # Any other exception leaves it set: this rank has failed, and the others go on.

@@ -8,7 +8,11 @@ import torch
 from halay.torch.basics import rank
 from halay.torch.elastic.sampler import ElasticSampler
 from halay.torch.elastic.snapshot import Snapshot
-from halay.torch.functions import broadcast_with_tensors, load_optimizer_state
+from halay.torch.functions import (
+    broadcast_with_tensors,
+    load_optimizer_state,
+    named_optimizer_state,
+)
 
 
 class StateHandler:
@@ -42,12 +46,15 @@ class StateDictHandler(StateHandler):
 
     def sync(self, root_rank: int = 0) -> None:
         self.prepare()
-        own = self.value.state_dict() if rank() == root_rank else None
+        own = self._for_others() if rank() == root_rank else None
         # The root loads it too, for what depends on the number of ranks.
         self._load(broadcast_with_tensors(own, root_rank))
 
     def prepare(self) -> None:
         """Whatever state_dict() needs from the other ranks."""
+
+    def _for_others(self) -> Any:
+        return self.value.state_dict()
 
     def _load(self, state_dict: dict[str, Any]) -> None:
         self.value.load_state_dict(state_dict)
@@ -66,6 +73,9 @@ class OptimizerStateHandler(StateDictHandler):
         # A share would die with its rank.
         if hasattr(self.value, "consolidate_state_dict"):
             self.value.consolidate_state_dict(to=None)
+
+    def _for_others(self) -> Any:
+        return named_optimizer_state(self.value)
 
     def _load(self, state_dict: dict[str, Any]) -> None:
         load_optimizer_state(self.value, state_dict)

@@ -1,4 +1,4 @@
-#include "runtime/python/distributed/hosted_coordinator.h"
+#include "runtime/hosted_coordinator.h"
 
 #include <pthread.h>
 
@@ -19,7 +19,7 @@
 #include "coordinator/server.h"
 #include "runtime/blocked_signals.h"
 
-namespace halay::python {
+namespace halay {
 namespace {
 
 using coordinator::Note;
@@ -36,10 +36,10 @@ class TickingServer final : public HostedCoordinator {
     if (ticker_.joinable()) ticker_.join();
   }
 
-  absl::Status Serve(int size, std::string host,
+  absl::Status Serve(int size, const coordinator::Address& address,
                      const coordinator::Credentials& credentials) {
     absl::StatusOr<std::unique_ptr<Server>> server =
-        Server::Start({.size = size}, {.host = std::move(host)}, credentials,
+        Server::Start({.size = size}, address, credentials,
                       [this](Note note) { Keep(std::move(note)); });
     if (!server.ok()) return server.status();
     server_ = *std::move(server);
@@ -84,12 +84,12 @@ class TickingServer final : public HostedCoordinator {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<HostedCoordinator>> HostedCoordinator::Start(
-    int size, std::string host, const coordinator::Credentials& credentials,
-    std::string preface) {
+    int size, const coordinator::Address& address,
+    const coordinator::Credentials& credentials, std::string preface) {
   auto server = std::make_unique<TickingServer>(std::move(preface));
-  const absl::Status status = server->Serve(size, std::move(host), credentials);
+  const absl::Status status = server->Serve(size, address, credentials);
   if (!status.ok()) return status;
   return server;
 }
 
-}  // namespace halay::python
+}  // namespace halay

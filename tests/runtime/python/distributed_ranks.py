@@ -38,7 +38,8 @@ BITWISE_FOLDS = [
 def data(seed, *shape, dtype=torch.float32):
     """Small whole numbers, so that no order of summation matters."""
     generator = torch.Generator().manual_seed(seed)
-    return torch.randint(1, 6, shape, generator=generator).to(dtype)
+    numbers = torch.randint(1, 6, shape, generator=generator)
+    return numbers > 3 if dtype == torch.bool else numbers.to(dtype)
 
 
 class Collectives:
