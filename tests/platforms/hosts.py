@@ -1,4 +1,4 @@
-"""Hosts with names, folders and sshd of their own, in network namespaces that reach nothing else."""
+"""Hosts with names, folders and sshd of their own, in namespaces that reach nothing else."""
 
 import contextlib
 import os

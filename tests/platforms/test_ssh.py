@@ -130,7 +130,8 @@ def test_remote_ranks_die_with_the_launcher(halay, hosts, victim):
 
 def test_sigterm_gives_remote_ranks_time_to_save(halay, hosts):
     script = f"""echo 'saves on SIGTERM' >&$HALAY_FAILURE_FD
-        trap 'sleep 1; true >saved$HALAY_RANK; echo saved >&$HALAY_FAILURE_FD; exit 143' TERM; {WAIT}"""
+        trap 'sleep 1; true >saved$HALAY_RANK; echo saved >&$HALAY_FAILURE_FD; exit 143' TERM
+        {WAIT}"""
     job = halay("run", "-H", "birch:1,cedar:1", "sh", "-c", script)
     await_ranks(hosts, 2)
     job.terminate()
