@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <climits>
 #include <cstdint>
-#include <fstream>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -59,12 +58,17 @@ std::string FirstSlurmHost(std::string_view list) {
 }
 
 // From counts such as "2(x3),1", of the node with that index.
-absl::Status ReadSlurmTasks(int& local_size) {
+absl::Status ReadSlurmTasks(const Launch& launch, int& local_size) {
   const char* const name =
       FirstSet("SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE");
   int node = 0;
   absl::Status status = ReadNumber("SLURM_NODEID", 0, INT_MAX, node);
-  if (!status.ok() || !IsSet(name)) return status;
+  if (!status.ok()) return status;
+  if (!IsSet(name)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        launch.local_rank, " is set, but ",
+        *launch.local_size != '\0' ? launch.local_size : name, " is not"));
+  }
   for (const std::string_view run : absl::StrSplit(Variable(name), ',')) {
     const std::pair<std::string_view, std::string_view> parts =
         absl::StrSplit(absl::StripSuffix(run, ")"), "(x");
@@ -79,13 +83,6 @@ absl::Status ReadSlurmTasks(int& local_size) {
   }
   return absl::InvalidArgumentError(absl::StrCat(
       name, " is \"", Variable(name), "\", which has no count for this node"));
-}
-
-// Kubeflow's MPIJob lists its workers there, as HOST slots=N or HOST:N.
-std::string FirstMpiJobHost() {
-  std::string host;
-  if (IsSet("K_MPI_JOB_ROLE")) std::ifstream("/etc/mpi/hostfile") >> host;
-  return host.substr(0, host.find(':'));
 }
 
 // MPICH names no job, but a host's ranks all have a socket to the same proxy.
@@ -115,25 +112,18 @@ std::optional<Launch> Recognize() {
         absl::StrCat("horovodrun ", Variable("HOROVOD_GLOO_RENDEZVOUS_PORT"))};
   }
   if (IsSet("OMPI_COMM_WORLD_RANK") && IsSet("OMPI_COMM_WORLD_SIZE")) {
-    return Launch{"OMPI_COMM_WORLD_RANK",
-                  "OMPI_COMM_WORLD_SIZE",
-                  "OMPI_COMM_WORLD_LOCAL_RANK",
-                  "OMPI_COMM_WORLD_LOCAL_SIZE",
+    return Launch{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+                  "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE",
                   absl::StrCat("Open MPI ",
                                Variable(FirstSet("PMIX_NAMESPACE",
-                                                 "OMPI_MCA_ess_base_jobid"))),
-                  FirstMpiJobHost()};
+                                                 "OMPI_MCA_ess_base_jobid")))};
   }
   // Slurm sets the first two as well.
   if (IsSet("PMI_RANK") && IsSet("PMI_SIZE") && IsSet("MPI_LOCALRANKID")) {
     // Proxies differ between hosts, and the port must not.
     const bool one_host = Variable("MPI_LOCALNRANKS") == Variable("PMI_SIZE");
-    return Launch{"PMI_RANK",
-                  "PMI_SIZE",
-                  "MPI_LOCALRANKID",
-                  "MPI_LOCALNRANKS",
-                  absl::StrCat("MPICH ", one_host ? MpichJob() : ""),
-                  FirstMpiJobHost()};
+    return Launch{"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS",
+                  absl::StrCat("MPICH ", one_host ? MpichJob() : "")};
   }
   if (IsSet("PET_NODE_RANK") && IsSet("PET_NNODES")) {
     return Launch{.rank = "PET_NODE_RANK",
@@ -141,7 +131,9 @@ std::optional<Launch> Recognize() {
                   .job = absl::StrCat("Kubeflow ", Variable("PET_MASTER_PORT")),
                   .first_host = std::string(Variable("PET_MASTER_ADDR"))};
   }
-  // A batch script has the variables of its tasks, but runs alone.
+  // A batch script has the variables of its tasks, but runs alone, and so does
+  // a program typed into the shell of srun --pty.
+  if (IsSet("SLURM_PTY_PORT") && isatty(STDIN_FILENO) != 0) return std::nullopt;
   const char* const step = FirstSet("SLURM_STEP_ID", "SLURM_STEPID");
   const char* const tasks = FirstSet("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS");
   if (IsSet("SLURM_PROCID") && IsSet(tasks) &&
@@ -179,11 +171,13 @@ absl::Status ReadOtherLauncher(SessionOptions& options) {
   status.Update(
       ReadNumber(launch->local_rank, 0, options.size - 1, options.local_rank));
   if (!status.ok()) return status;
-  options.local_size = on_loopback ? options.size : options.local_rank + 1;
-  status.Update(ReadNumber(launch->local_size, options.local_rank + 1,
-                           options.size, options.local_size));
-  if (launch->job.starts_with("Slurm")) {
-    status.Update(ReadSlurmTasks(options.local_size));
+  // It is never guessed, since ranks that disagreed would wait for each other.
+  options.local_size = on_loopback ? options.size : 1;
+  if (IsSet(launch->local_size)) {
+    status = ReadNumber(launch->local_size, options.local_rank + 1,
+                        options.size, options.local_size);
+  } else if (IsSet(launch->local_rank) && !on_loopback) {
+    status = ReadSlurmTasks(*launch, options.local_size);
   }
 
   options.hosted_job = launch->job;

@@ -75,6 +75,8 @@ TEST(OtherLaunchersTest, KubeflowHasOneRankOnEachNode) {
 TEST(OtherLaunchersTest, AnErrorNamesTheVariable) {
   EXPECT_THAT(Place("RANK=2 WORLD_SIZE=2 MASTER_ADDR=a"),
               HasSubstr("RANK is \"2\""));
+  EXPECT_EQ(Place("RANK=1 WORLD_SIZE=2 LOCAL_RANK=1 MASTER_ADDR=a"),
+            "LOCAL_RANK is set, but LOCAL_WORLD_SIZE is not");
   EXPECT_EQ(Place("RANK=high WORLD_SIZE=large"), "0/1 0/1 ");
 }
 

@@ -14,7 +14,8 @@ def with_nvidia_smi_double(halay, body):
 
 
 def test_a_sound_host(halay):
-    result = halay.run("doctor", env=with_nvidia_smi_double(halay, "true"))
+    second_node = {"PET_NNODES": "2", "PET_NODE_RANK": "1"}
+    result = halay.run("doctor", env=with_nvidia_smi_double(halay, "true") | second_node)
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.startswith(f"{HOST}\n")
     topics = re.findall(r"^  ok +(\w+)", result.stdout, re.MULTILINE)

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.conftest import unavailable
-from tests.tools.helpers import HOST
+from tests.tools.helpers import HOST, write_script
 
 LISTENS = "echo listening on double:1; exec sleep 1000"
 
@@ -218,3 +218,9 @@ def test_inherited_affinity_and_thread_count_are_kept(halay):
     options = {"through": ["taskset", "-c", str(cpu)], "env": {"OMP_NUM_THREADS": "7"}}
     for ranks in (1, 3):
         assert placements(halay, ranks, **options) == [({cpu}, 1, 7)] * ranks
+
+
+def test_an_exported_path_finds_the_program(halay):
+    write_script(halay.folder / "elsewhere" / "greet", "echo $GREETING")
+    words = ["-x", f"PATH={halay.folder}/elsewhere", "-x", "GREETING=a=b", "greet"]
+    assert halay.run("run", "-np", "1", *words).stdout == "[0] a=b\n"

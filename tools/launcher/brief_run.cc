@@ -11,6 +11,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "runtime/launch_contract.h"
 #include "tools/launcher/process.h"
 #include "tools/launcher/verdict.h"
 
@@ -31,7 +32,13 @@ void ReadSome(UniqueFd& pipe, std::string& text) {
 
 absl::StatusOr<std::string> RunBriefly(
     const std::vector<std::string>& arguments) {
-  absl::StatusOr<Process> process = Spawn({.arguments = arguments});
+  // Under srun or the like, only rank 0 of Halay's programs would answer.
+  absl::StatusOr<Process> process =
+      Spawn({.arguments = arguments,
+             .environment = {{kRankVariable, "0"},
+                             {kSizeVariable, "1"},
+                             {kLocalRankVariable, "0"},
+                             {kLocalSizeVariable, "1"}}});
   if (!process.ok()) return process.status();
   std::string out;
   std::string err;

@@ -79,7 +79,7 @@ class Doctor {
 int Doctor::Run() {
   Connect();
   Examine();
-  if (hosts_.size() > 1) {
+  if (std::ranges::count(hosts_, kThisHost) < std::ssize(hosts_)) {
     std::cout << "between the hosts\n";
     MeasurePairs(FindRoutes());
   }
@@ -96,6 +96,9 @@ void Doctor::Connect() {
   if (hosts_.empty()) hosts_.emplace_back(kThisHost);
   for (const std::string& host : hosts_)
     links_.try_emplace(host, host, options_.ssh, kPatience, absl::Now());
+  // Listed or not, it would run the coordinator.
+  links_.try_emplace(kThisHost, kThisHost, options_.ssh, kPatience,
+                     absl::Now());
   Await([&](const std::string& host, const Answers&) {
     return links_.at(host).facts() != nullptr;
   });
@@ -131,7 +134,11 @@ void Doctor::Examine() {
 
 std::map<std::string, network::Interface> Doctor::FindRoutes() {
   Survey survey(options_.interfaces);
+  const HostFacts* const own = links_.at(kThisHost).facts();
+  const bool outside =
+      own != nullptr && std::ranges::count(hosts_, kThisHost) == 0;
   for (const std::string& witness : hosts_) {
+    if (outside) survey.Plan(witness, kThisHost, *own);
     for (const std::string& target : hosts_) {
       if (witness != target)
         survey.Plan(witness, target, *links_.at(target).facts());
@@ -142,6 +149,10 @@ std::map<std::string, network::Interface> Doctor::FindRoutes() {
 
   std::map<std::string, std::vector<network::Interface>> usable;
   for (const std::string& target : hosts_) {
+    if (outside && survey.Reached(target, kThisHost).empty()) {
+      Print(
+          {kFailure, "reach", survey.ExplainFailure({&target, 1}, kThisHost)});
+    }
     std::vector<std::string> witnesses;
     for (const std::string& witness : hosts_) {
       if (witness == target) continue;
@@ -198,7 +209,11 @@ void Doctor::MeasurePairs(
   std::ranges::sort(speeds);
   for (const auto& [name, megabits] : pairs) {
     const std::string text = absl::StrCat(name, ": ", megabits, " Mbit/s");
-    if (megabits > kSlowShare * speeds[speeds.size() / 2]) {
+    if (megabits == 0) {
+      Print({kFailure, "bandwidth", text,
+             "connections open, but data does not flow; check that both have "
+             "the same MTU"});
+    } else if (megabits > kSlowShare * speeds[speeds.size() / 2]) {
       Print({kGood, "bandwidth", text});
     } else {
       Print({kWarning, "bandwidth", text,

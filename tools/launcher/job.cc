@@ -277,10 +277,11 @@ std::optional<Verdict> Job::AwaitCoordinator(const Node& node) {
     const std::string what =
         absl::StrCat("the coordinator at ", node.coordinator.ToString());
     if (waited > options_.start_timeout) {
-      return Verdict{kExitPeerFailed,
-                     absl::StrCat(what, " did not answer within ",
-                                  absl::FormatDuration(options_.start_timeout),
-                                  ": ", status.message())};
+      return Verdict{
+          kExitPeerFailed,
+          absl::StrCat(what, " did not answer within ",
+                       absl::FormatDuration(options_.start_timeout), ": ",
+                       status.message(), "; node 0 may have ended already")};
     }
     if (waited > 2 * kMoment && !std::exchange(said, true)) {
       relay_.Say(absl::StrCat("waiting for ", what, ": ", status.message()));

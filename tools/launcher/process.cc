@@ -126,7 +126,9 @@ StartError Exec(const Command& command, const Pipes& pipes, pid_t parent,
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
-  execvpe(arguments[0], arguments, environment);
+  // execvpe would search the parent's PATH.
+  environ = const_cast<char**>(environment);
+  execvp(arguments[0], arguments);
   return {false, errno};
 }
 

@@ -60,11 +60,10 @@ std::set<pid_t> DescendantGroups(const std::set<pid_t>& spared) {
     parents.pop_back();
     if (family.empty()) continue;
     for (const Child& child : family.mapped()) {
-      if (child.group == getpgrp()) continue;
+      if (child.group == getpgrp() || spared.contains(child.group)) continue;
       parents.push_back(child.pid);
       // kill() gives 0 and -1 far wider meanings.
-      if (child.group > 1 && !spared.contains(child.group))
-        groups.insert(child.group);
+      if (child.group > 1) groups.insert(child.group);
     }
   }
   return groups;

@@ -13,7 +13,8 @@
 
 namespace halay::launcher {
 
-// The process groups that hold a descendant of this process, but for `spared`.
+// The process groups that hold a descendant of this process, but for `spared`
+// and all below them.
 std::set<pid_t> DescendantGroups(const std::set<pid_t>& spared = {});
 
 void SignalDescendants(int signal, const std::set<pid_t>& spared = {});

@@ -14,11 +14,13 @@
 
 #include "absl/time/time.h"
 #include "runtime/hosted_coordinator.h"
+#include "runtime/launch_contract.h"
 #include "runtime/python/blocking.h"
 #include "runtime/python/distributed/backend.h"
 #include "runtime/python/distributed/group.h"
 #include "runtime/thread_census.h"
 #include "runtime/torch/error.h"
+#include "runtime/variables.h"
 
 namespace halay::python {
 namespace {
@@ -33,7 +35,13 @@ void AnswerSignals() {
 
 // An empty token stands for that of the environment.
 SessionOptions OptionsWith(std::string token) {
-  SessionOptions options = ValueOrThrow(SessionOptions::FromEnvironment());
+  absl::StatusOr<SessionOptions> read = SessionOptions::FromEnvironment();
+  // Another launcher's variables are for PyTorch to judge.
+  if (!read.ok() && !IsSet(kSizeVariable)) {
+    read = SessionOptions{.credentials = ValueOrThrow(
+                              coordinator::Credentials::FromEnvironment())};
+  }
+  SessionOptions options = ValueOrThrow(std::move(read));
   if (!token.empty()) options.credentials.token = std::move(token);
   return options;
 }

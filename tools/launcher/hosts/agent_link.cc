@@ -36,6 +36,8 @@ Command AgentCommand(const std::string& host, const SshOptions& ssh) {
   // No prompt could be answered from the background.
   std::vector<std::string>& words = command.arguments;
   words = {"ssh", "-T", "-x", "-o", "BatchMode=yes", "-o", "ConnectTimeout=30"};
+  // A new master would leave the group, and be signalled as a rank's child.
+  words.insert(words.end(), {"-o", "ControlMaster=no"});
   if (ssh.port) words.insert(words.end(), {"-p", absl::StrCat(*ssh.port)});
   if (ssh.identity_file) words.insert(words.end(), {"-i", *ssh.identity_file});
   words.insert(
@@ -140,8 +142,10 @@ std::string AgentLink::ExplainEnd() const {
 
 void AgentLink::Lose(std::string why) {
   loss_ = std::move(why);
+  // ssh closes its lifeline. One that has ended may have been reaped already.
+  if (!agent_.ended()) process_.KillGroup();
   agent_ = MessagePipe();
-  process_ = Process();  // Which kills ssh.
+  process_ = Process();
 }
 
 std::vector<pollfd> AgentLink::awaited() const {

@@ -17,6 +17,21 @@ constexpr absl::Duration kRetryInterval = absl::Seconds(10);
 // So that the coordinator, which knows the tensor and the step, speaks first.
 constexpr absl::Duration kCoordinatorsLead = absl::Seconds(2);
 
+// For a host without a peer yet. Its default route is the likeliest way to one.
+std::vector<network::Interface> GuessInterfaces(
+    const std::string& name, const HostFacts& facts,
+    const std::vector<std::string>& allowed) {
+  std::vector<network::Interface> interfaces = facts.interfaces;
+  std::erase_if(interfaces, [&](const network::Interface& one) {
+    return !IsAllowed(one.name, allowed);
+  });
+  if (name != kThisHost) return interfaces;
+  const std::optional<network::Interface> usual =
+      network::InterfaceToward("127.0.0.1");
+  return usual && IsAllowed(usual->name, allowed) ? std::vector{*usual}
+                                                  : interfaces;
+}
+
 }  // namespace
 
 std::vector<RemoteStatus> Cluster::Tick(absl::Time now) {
@@ -48,7 +63,7 @@ std::vector<RemoteStatus> Cluster::Tick(absl::Time now) {
 void Cluster::Connect(const std::string& name, absl::Time now) {
   Host& host = hosts_[name];
   if (host.link &&
-      (host.state != State::kLost || !options_.elastic() ||
+      (host.state != State::kLost || !options_.elastic() || survey_ ||
        !host.link->loss() || now - host.lost_at < kRetryInterval)) {
     return;
   }
@@ -78,7 +93,7 @@ void Cluster::BeginSurvey() {
       Lose(name, "this host's own agent has failed", absl::InfinitePast());
     return;
   }
-  // This host's interface may have to wait until it is listed and has a peer.
+  // It needs no interface until it is listed.
   if (!IsListed(kThisHost)) std::erase(newcomers, kThisHost);
   if (launcher == nullptr || newcomers.empty()) return;
 
@@ -125,9 +140,11 @@ void Cluster::EndSurvey(absl::Time now) {
     std::erase_if(host.witnesses, [&](const std::string& witness) {
       return hosts_.at(witness).state == State::kLost;
     });
-    usable[name] = host.witnesses.empty()
-                       ? host.link->facts()->interfaces
-                       : survey_->ReachedByAll(host.witnesses, name);
+    std::erase(host.witnesses, name);
+    usable[name] =
+        host.witnesses.empty()
+            ? GuessInterfaces(name, *host.link->facts(), options_.interfaces)
+            : survey_->ReachedByAll(host.witnesses, name);
   }
   const std::map<std::string, network::Interface> chosen =
       ChooseInterfaces(usable);
@@ -149,6 +166,17 @@ void Cluster::Admit(const std::string& name,
   const auto near =
       std::ranges::find(ways, interface.subnet, &network::Interface::subnet);
   if (name != kThisHost) {
+    // Ranks here may be running already, and cannot change their interface.
+    const std::optional<Site>& own = hosts_.at(kThisHost).site;
+    if (own && std::ranges::count(ways, own->interface.name,
+                                  &network::Interface::name) == 0) {
+      Lose(name,
+           absl::StrCat("it does not reach ", own->interface.name,
+                        ", which this host's ranks use; --network_interface "
+                        "chooses another"),
+           now);
+      return;
+    }
     const absl::StatusOr<Message> surroundings = DescribeSurroundings(options_);
     if (!surroundings.ok()) {
       Lose(name, std::string(surroundings.status().message()), now);
