@@ -42,7 +42,7 @@ def save_model(folder: Path, vocabulary: Path) -> None:
     torch.manual_seed(0)
     words = vocabulary.read_bytes().count(b"\n")
     config = hf.AutoConfig.for_model("bert", vocab_size=words, id2label={0: "0", 1: "1"})
-    model = hf.AutoModelForSequenceClassification.from_config(config)  # type: ignore[no-untyped-call]
+    model = hf.AutoModelForSequenceClassification.from_config(config)
     model.save_pretrained(folder)
     shutil.copy(vocabulary, folder / "vocab.txt")
     settings = {"tokenizer_class": "BertTokenizer", "do_lower_case": False}

@@ -67,7 +67,7 @@ def main() -> None:
 
     shape = hf.AutoConfig.from_pretrained(args.model, num_labels=2)
     config = config_for(shape.hidden_size)
-    model = hf.AutoModelForSequenceClassification.from_config(shape)  # type: ignore[no-untyped-call]
+    model = hf.AutoModelForSequenceClassification.from_config(shape)
     optimizer = torch.optim.AdamW(model.parameters(), lr=2e-5, weight_decay=0, fused=True)
     engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
     engine.train()

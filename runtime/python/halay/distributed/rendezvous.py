@@ -16,6 +16,7 @@ from datetime import timedelta
 
 import _halay
 import torch.distributed as dist
+from torch._C._distributed_c10d import FileStore, PrefixStore, Store, TCPStore
 
 from halay.common.membership import MEMBERSHIP
 
@@ -38,7 +39,7 @@ class Invitation:
 
 @dataclass(frozen=True)
 class Rendezvous:
-    store: dist.Store
+    store: Store
     rank: int
     size: int
     timeout: timedelta
@@ -52,8 +53,9 @@ class Rendezvous:
             return self._accept(invitation), invitation.identity
         turn = self.store.add("rounds", 1)
         invitation, coordinator = self._choose_coordinator(self._await_greetings(turn))
-        if invitation.token and isinstance(store := _innermost(self.store), dist.FileStore):
-            os.chmod(store.path, 0o600)  # It only ever appends, so the token stays in it.
+        if invitation.token and isinstance(store := _innermost(self.store), FileStore):
+            # It only ever appends, so the token stays in it.
+            os.chmod(store.path, 0o600)  # type: ignore[attr-defined]
         self.store.set(f"{turn}/invitation", json.dumps(dataclasses.asdict(invitation)))
         try:
             group = self._accept(invitation)
@@ -145,16 +147,16 @@ class Rendezvous:
         return dist.DistBackendError(f"{self.preface}{who} did not join within {seconds:g} s")
 
 
-def _innermost(store: dist.Store) -> dist.Store:
-    while isinstance(store, dist.PrefixStore):
+def _innermost(store: Store) -> Store:
+    while isinstance(store, PrefixStore):
         store = store.underlying_store
     return store
 
 
-def _own_address(store: dist.Store) -> tuple[str, str]:
+def _own_address(store: Store) -> tuple[str, str]:
     """Where to listen, and what other hosts call it: the way to the store, which all can reach."""
     store = _innermost(store)
-    name = store.host if isinstance(store, dist.TCPStore) else socket.gethostname()
+    name = store.host if isinstance(store, TCPStore) else socket.gethostname()
     family, kind, _, _, target = socket.getaddrinfo(name, 1, type=socket.SOCK_DGRAM)[0]
     with socket.socket(family, kind) as probe:
         probe.connect(target)  # It picks a route, and sends nothing.

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import _halay
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store
 
 from halay.distributed.deadlock import Awaited, Standstill, stuck_among, survey, table
 
@@ -55,8 +56,8 @@ def _socket_loops() -> list[int]:
 
 
 class Watch:
-    def __init__(self, store: dist.Store, rank: int, seats: Callable[[], list[Seat]]) -> None:
-        self._store = dist.PrefixStore("halay.watch", store)
+    def __init__(self, store: Store, rank: int, seats: Callable[[], list[Seat]]) -> None:
+        self._store = PrefixStore("halay.watch", store)
         self._rank = rank
         self._seats = seats
         self._stopped = threading.Event()

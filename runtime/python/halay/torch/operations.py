@@ -86,12 +86,12 @@ def run(
         given = leaves if inputs is tensors else leaves[0]
         handle = start(kind, given, name, process_set, differentiable=True, **settings)
         result = synchronize(handle)
-        return [result] if isinstance(result, Tensor) else result  # type: ignore[no-any-return]
+        return [result] if isinstance(result, Tensor) else result
 
     # Horovod's conventions, as multiples of the gradient of the sum of all ranks' losses.
     members = process_set.size() or 1
     scale = {ALL_GATHER: 1 / members, BROADCAST: 1 / members, REDUCE_SCATTER: members}.get(kind, 1)
-    results = _Collective.apply(compute, scale, *inputs)
+    results = _Collective.apply(compute, scale, *inputs)  # type: ignore[no-untyped-call]
     if inputs is tensors:
         return list(results)
     return results if kind == ALL_TO_ALL else results[0]

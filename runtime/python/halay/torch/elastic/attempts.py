@@ -4,7 +4,7 @@ import functools
 import sys
 import time
 from collections.abc import Callable
-from typing import Concatenate
+from typing import Concatenate, cast
 
 from halay.common.exceptions import HorovodInternalError, HostsUpdatedInterrupt
 from halay.common.membership import MEMBERSHIP
@@ -35,7 +35,7 @@ def run[S: State, **P, R](func: Callable[Concatenate[S, P], R]) -> Callable[Conc
         MEMBERSHIP.unfinished = outer
         return result
 
-    return wrapper
+    return cast(Callable[Concatenate[S, P], R], wrapper)  # `state` may be given by name too.
 
 
 def _run_to_the_end[R](state: State, train: Callable[[], R]) -> R:
