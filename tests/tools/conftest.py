@@ -13,12 +13,6 @@ import pytest
 from tests.tools.helpers import DEADLINE, eventually, write_script
 
 
-def restore_signals():
-    """A test run that was started in the background inherits these as ignored."""
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP):
-        signal.signal(number, signal.SIG_DFL)
-
-
 class Launcher:
     """Runs `halay` in a scratch folder, and finds all that it started by a mark they inherit."""
 
@@ -42,7 +36,6 @@ class Launcher:
             cwd=self.folder,
             env={**inherited, "TEST_MARK": self.mark, **(env or {})},
             process_group=0,
-            preexec_fn=restore_signals,
             errors="surrogateescape",
             **(pipes | options),
         )
