@@ -46,7 +46,8 @@ Options, as for halay run:
 
 // An agent is silent while it examines its host.
 constexpr absl::Duration kPatience = absl::Minutes(2);
-// A pair is named if it is slower than this share of the median.
+// A pair is named if it is slower than this share of the upper quartile. One
+// bad link among three hosts would set the median.
 constexpr double kSlowShare = 0.5;
 
 class Doctor {
@@ -213,7 +214,7 @@ void Doctor::MeasurePairs(
       Print({kFailure, "bandwidth", text,
              "connections open, but data does not flow; check that both have "
              "the same MTU"});
-    } else if (megabits > kSlowShare * speeds[speeds.size() / 2]) {
+    } else if (megabits > kSlowShare * speeds[speeds.size() * 3 / 4]) {
       Print({kGood, "bandwidth", text});
     } else {
       Print({kWarning, "bandwidth", text,

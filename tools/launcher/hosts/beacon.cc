@@ -149,7 +149,8 @@ int Measure(const Bearing& bearing) {
   const host::Descriptor call = Call(bearing);
   if (!call.valid() || !Await(call.get(), POLLIN, absl::Now() + kProbeTime) ||
       !IsAnswerOf(bearing, call.get()) ||
-      send(call.get(), "+", 1, MSG_NOSIGNAL) != 1) {
+      send(call.get(), "+", 1, MSG_NOSIGNAL) != 1 ||
+      !Await(call.get(), POLLIN, absl::Now() + kProbeTime)) {
     return 0;
   }
   std::string block(kBlockBytes, '\0');
@@ -164,8 +165,9 @@ int Measure(const Bearing& bearing) {
     return bytes;
   };
   receive_for(kWarmUpTime);
-  return static_cast<int>(receive_for(kMeasuringTime) * 8 /
-                          absl::ToDoubleMicroseconds(kMeasuringTime));
+  return std::max(1,
+                  static_cast<int>(receive_for(kMeasuringTime) * 8 /
+                                   absl::ToDoubleMicroseconds(kMeasuringTime)));
 }
 
 }  // namespace halay::launcher

@@ -48,7 +48,8 @@ struct Bearing {
 // Whether each leads to its beacon. Blocks for up to three seconds.
 std::vector<bool> Probe(std::span<const Bearing> bearings);
 
-// The megabits a second that one TCP connection brings from there. Blocks.
+// The megabits a second that one TCP connection brings from there, or 0 if it
+// brings nothing. Blocks.
 int Measure(const Bearing& bearing);
 
 }  // namespace halay::launcher
