@@ -108,6 +108,7 @@ void Run(std::vector<std::string> arguments, std::optional<Job>& job) {
 
   if (!options.timeline.empty()) place.timeline = options.timeline;
   CheckInputFiles(options, place.timeline);
+  if (options.only_checks) return;
   if (place.rank == 0 && !place.timeline.empty()) {
     PrepareFolder(std::filesystem::absolute(place.timeline).parent_path());
   }

@@ -104,8 +104,9 @@ struct MemoryOptions {
 
 struct CheckpointOptions {
   bool resume = false;
-  int64_t keep = 0;  // The last so many; 0 keeps all.
-  std::string path;  // To start from, or to export.
+  int64_t keep = 0;    // The last so many; 0 keeps all.
+  std::string path;    // To start from, or to export.
+  std::string folder;  // To write into, in place of the usual one.
   bool load_optimizer_state = true;
 };
 
@@ -124,7 +125,6 @@ struct PretrainOptions {
   std::string train_dir;
   std::string val_dir;
   std::string log_dir;
-  std::string checkpoint_dir;
   std::string name;  // Ends a run's name that is made up.
 };
 
@@ -205,8 +205,10 @@ struct Options {
   bool default_prefix = true;     // Whether no flag gave it.
   std::string run_name;
   std::string output_dir;
+  std::string saved_model_dir;  // Replaces model/ in `output_dir`.
   std::string output_file;
   std::string timeline;
+  bool only_checks = false;
   bool wandb = false;
   std::string wandb_project;
 };

@@ -8,7 +8,6 @@
 #include <functional>
 #include <string>
 #include <system_error>
-#include <utility>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
@@ -48,28 +47,28 @@ void RemoveTemporaries(const fs::path& folder) {
   }
 }
 
-OutputDir::OutputDir(fs::path folder, bool saves_model)
-    : folder_(std::move(folder)) {
-  PrepareFolder(folder_);
-  const fs::path model = folder_ / kModelFolder;
-  if (!saves_model || !fs::exists(model)) return;
-  PrepareFolder(model);
-  if (models::SavedByHalay(model)) return;
+OutputDir::OutputDir(const fs::path& folder, bool saves_model,
+                     const fs::path& model)
+    : model_(model.empty() ? folder / kModelFolder : model) {
+  PrepareFolder(folder);
+  if (!saves_model || (model.empty() && !fs::exists(model_))) return;
+  PrepareFolder(model_);
+  if (models::SavedByHalay(model_)) return;
   for (const char* file :
        {"config.json", "model.safetensors", "tokenizer.json"}) {
-    if (!fs::exists(model / file)) continue;
+    if (!fs::exists(model_ / file)) continue;
     throw InputError(absl::StrCat(
-        model.string(),
+        model_.string(),
         " would be replaced, and is not a model that Halay saved; move it, or "
-        "choose another --output_dir"));
+        "choose another ",
+        model.empty() ? "--output_dir" : "--saved_model_dir"));
   }
 }
 
 fs::path OutputDir::SaveModel(
     const std::function<void(const fs::path&)>& fill) const {
-  fs::path model = folder_ / kModelFolder;
   // Inside, since model/ may be a link to another file system.
-  const fs::path next = model / ".halay-next";
+  const fs::path next = model_ / ".halay-next";
   fs::remove_all(next);
   fs::create_directories(next);
   const absl::Cleanup tidy = [&] {
@@ -79,15 +78,15 @@ fs::path OutputDir::SaveModel(
   fill(next);
   // An earlier model's tokenizer must not pass for that of one that has none.
   for (const char* file : {"tokenizer.json", "tokenizer_config.json"}) {
-    if (!fs::exists(next / file)) fs::remove(model / file);
+    if (!fs::exists(next / file)) fs::remove(model_ / file);
   }
   std::vector<fs::path> files(fs::directory_iterator(next), {});
   // It shows a successor of this rank that the folder is Halay's to replace.
   std::ranges::partition(files, [](const fs::path& file) {
     return file.filename() == "config.json";
   });
-  for (const fs::path& file : files) fs::rename(file, model / file.filename());
-  return model;
+  for (const fs::path& file : files) fs::rename(file, model_ / file.filename());
+  return model_;
 }
 
 }  // namespace halay::worker

@@ -19,7 +19,9 @@ class OutputDir {
  public:
   // Changes no file yet. Throws models::InputError if the results could not be
   // written, or a model to be saved would replace what Halay did not save.
-  OutputDir(std::filesystem::path folder, bool saves_model);
+  // That goes to model/ in `folder`, unless `model` names another place.
+  OutputDir(const std::filesystem::path& folder, bool saves_model,
+            const std::filesystem::path& model = {});
 
   // `fill` writes into an empty folder, whose files then move into model/. So a
   // failure to write leaves the previous model whole, and the user's other
@@ -28,7 +30,7 @@ class OutputDir {
       const std::function<void(const std::filesystem::path&)>& fill) const;
 
  private:
-  std::filesystem::path folder_;
+  std::filesystem::path model_;
 };
 
 }  // namespace halay::worker

@@ -79,7 +79,8 @@ RunPlaces PlacesOf(const Options& options, const std::string& run_name) {
 }
 
 fs::path CheckpointFolder(const Options& options) {
-  const std::string& flag = options.pretrain.checkpoint_dir;
+  const std::string& flag = options.checkpoints.folder;
+  if (options.command != Command::kPretrain && !flag.empty()) return flag;
   return FallsToOutputDir(options, flag)
              ? fs::path(options.output_dir) / "checkpoints"
              : Shared(options, flag, "checkpoints/default");

@@ -386,7 +386,8 @@ void TrainingRun::TrainAsPlanned(const ModelSource& source,
                                  const MemoryPlanner& planner) {
   std::optional<OutputDir> output;
   if (job_.leads() && !options_.output_dir.empty()) {
-    output.emplace(options_.output_dir, /*saves_model=*/true);
+    output.emplace(options_.output_dir, /*saves_model=*/true,
+                   options_.saved_model_dir);
   }
   const fs::path folder = CheckpointFolder(options_);
   if (job_.leads() && options_.training.checkpoint_frequency > 0) {

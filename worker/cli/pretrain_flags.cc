@@ -76,8 +76,6 @@ void AddDataFlags(Flags& flags, Options& options) {
   flags.Boolean("--skip_mlm", pretrain.skip_mlm, "Leave out the masked LM");
   flags.Boolean("--skip_sop", pretrain.skip_sop, "Leave out sentence order");
   flags.Text("--log_dir", pretrain.log_dir, "logs/default if omitted");
-  flags.Text("--checkpoint_dir", pretrain.checkpoint_dir,
-             "checkpoints/default if omitted");
   // A launcher that passes its empty default through a shell loses the value.
   flags.Text("--name", pretrain.name, "Ends the name made up for the run")
       .arity = Flag::Arity::kOptional;

@@ -121,6 +121,17 @@ void AddRunFlags(Flags& flags, Options& options) {
       "Steps between comparisons of the ranks' weights; 0 turns them off");
   flags.Boolean("--log_examples", training.logs_examples,
                 "List in metrics.jsonl the examples that each rank trained on");
+  flags.Text("--checkpoint_dir", options.checkpoints.folder,
+             options.command == Command::kPretrain
+                 ? "checkpoints/default if omitted"
+                 : "In place of checkpoints/ in --output_dir");
+  flags.Text("--saved_model_dir", options.saved_model_dir,
+             "In place of model/ in --output_dir");
+  flags
+      .Boolean(
+          "--check_flags", options.only_checks,
+          "Check the flags and that their files exist, and do nothing else")
+      .show = [] { return ""; };
   flags.Whole("--keep_checkpoints", options.checkpoints.keep, {},
               "Keep only so many of this run's newest; 0 keeps all");
   flags.Boolean("--resume", options.checkpoints.resume,
@@ -286,9 +297,11 @@ void CheckTraining(Options& options) {
           "--warmup_steps excludes --warmup_ratio");
   Require(options.wandb || options.wandb_project.empty(),
           "--wandb_project requires --wandb");
+  Require(options.saved_model_dir.empty() || !options.output_dir.empty(),
+          "--saved_model_dir requires --output_dir");
   for (const std::string& folder :
-       {options.output_dir, options.filesystem_prefix,
-        options.pretrain.checkpoint_dir, options.pretrain.log_dir}) {
+       {options.output_dir, options.filesystem_prefix, options.saved_model_dir,
+        options.checkpoints.folder, options.pretrain.log_dir}) {
     Require(!absl::StrContains(folder, "://"),
             folder + " is a URL, and Halay writes only to mounted folders");
   }
