@@ -3,6 +3,7 @@ project(halay VERSION 0.1.0 LANGUAGES C CXX)
 
 option(HALAY_BUILD_TESTS "Build the tests" ON)
 option(HALAY_CUDA "Build for NVIDIA GPUs too" OFF)
+option(HALAY_INSTALL "Define what cmake --install copies" ${PROJECT_IS_TOP_LEVEL})
 option(HALAY_PYTHON "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
 option(HALAY_WERROR "Treat compiler warnings as errors" OFF)
 set(HALAY_SANITIZE "" CACHE STRING "address (with undefined), thread, fuzz, or empty")
@@ -23,6 +24,10 @@ add_subdirectory(runtime)
 add_subdirectory(models)
 add_subdirectory(worker)
 add_subdirectory(tools)
+
+if(HALAY_INSTALL AND NOT HALAY_SANITIZE)
+  include(cmake/install.cmake)
+endif()
 
 if(HALAY_BUILD_TESTS)
   enable_testing()

@@ -44,16 +44,7 @@ if(HALAY_WERROR)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${options}>")
 
-# Code compiled against the CPU build's headers links with the CUDA build of the
-# same version, as every PyTorch extension does. Nothing refers to a symbol of
-# torch_cuda, which registers its kernels as it loads.
-cmake_path(GET torch_cuda_LIBRARY PARENT_PATH folder)
-set(CMAKE_LINK_LIBRARY_USING_always
-    LINKER:--push-state,--no-as-needed <LINK_ITEM> LINKER:--pop-state)
-set(CMAKE_LINK_LIBRARY_USING_always_SUPPORTED TRUE)
-set_property(TARGET deps::torch PROPERTY INTERFACE_LINK_LIBRARIES
-  "$<LINK_LIBRARY:always,${torch_cuda_LIBRARY}>" "${folder}/libtorch_cpu.so"
-  "${folder}/libc10_cuda.so" "${folder}/libc10.so")
+halay_use_cuda_torch()
 
 if(HALAY_CUDA_ROOT)
   # Both environments hold a libtorch_cpu, and a libstdc++ among others. The

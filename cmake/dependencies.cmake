@@ -1,5 +1,10 @@
 # Third-party libraries. environment.yml pins their versions.
 
+if(SKBUILD)
+  # Under pip they lie beside the Python that it installs for.
+  list(APPEND CMAKE_PREFIX_PATH "${Python_ROOT_DIR}")
+endif()
+
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
@@ -15,16 +20,7 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(ZLIB REQUIRED)
 
-# Defines the imported target deps::NAME from a header and its libraries.
-function(halay_import name header)
-  find_path(${name}_INCLUDE_DIR "${header}" REQUIRED)
-  add_library(deps::${name} INTERFACE IMPORTED GLOBAL)
-  target_include_directories(deps::${name} INTERFACE "${${name}_INCLUDE_DIR}")
-  foreach(library IN LISTS ARGN)
-    find_library(${library}_LIBRARY "${library}" REQUIRED)
-    target_link_libraries(deps::${name} INTERFACE "${${library}_LIBRARY}")
-  endforeach()
-endfunction()
+include("${CMAKE_CURRENT_LIST_DIR}/import.cmake")
 
 # LibTorch's own CMake package wants MKL's development files, which nothing
 # here includes.

@@ -20,6 +20,11 @@ target_link_libraries(halay PRIVATE halay_coordinator_server halay_host halay_nc
                       halay_network halay_replay halay_timeline absl::crc32c
                       absl::synchronization
                       Threads::Threads)
+add_library(halay::halay ALIAS halay)
+# For a program outside this tree, which has none of its settings.
+target_compile_features(halay INTERFACE cxx_std_20)
+target_include_directories(halay INTERFACE
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>" $<INSTALL_INTERFACE:include/halay>)
 
 add_subdirectory(torch)
 if(HALAY_PYTHON AND NOT HALAY_SANITIZE)

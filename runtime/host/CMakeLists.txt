@@ -7,7 +7,8 @@ halay_library(halay_host
        absl::strings absl::synchronization absl::time hwy::hwy ${CMAKE_DL_LIBS})
 
 # UCX is loaded at run time, so only its headers are used.
-target_include_directories(halay_host SYSTEM PUBLIC "${ucx_INCLUDE_DIR}")
+target_include_directories(halay_host SYSTEM PUBLIC
+                           "$<BUILD_INTERFACE:${ucx_INCLUDE_DIR}>")
 cmake_path(GET ucp_LIBRARY PARENT_PATH ucx_directory)
 set_source_files_properties(ucx_library.cc PROPERTIES
   COMPILE_DEFINITIONS "HALAY_UCX_DIRECTORY=\"${ucx_directory}\"")

@@ -26,9 +26,24 @@ file(CONFIGURE OUTPUT "${folder}/halay.dist-info/METADATA" CONTENT
 file(CONFIGURE OUTPUT "${folder}/halay.dist-info/entry_points.txt" CONTENT
      "[torch.backends]\nhalay = halay.distributed:register\n")
 
+set(packages lib/python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}/site-packages)
+if(HALAY_INSTALL)
+  if(SKBUILD)
+    set(destination "${SKBUILD_PLATLIB_DIR}")  # pip writes the dist-info.
+  else()
+    set(destination "${packages}")
+    install(DIRECTORY "${folder}/halay.dist-info" DESTINATION "${destination}")
+  endif()
+  set_target_properties(halay_python PROPERTIES INSTALL_RPATH "$ORIGIN/../.."
+                        INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS halay_python DESTINATION "${destination}")
+  install(DIRECTORY halay DESTINATION "${destination}" PATTERN __pycache__ EXCLUDE)
+  install(DIRECTORY horovod_shim/horovod DESTINATION share/halay/horovod_shim
+          PATTERN __pycache__ EXCLUDE)
+endif()
+
 if(HALAY_CUDA_ROOT)
   # A process holds one LibTorch, so Python must import the CUDA build's too.
-  set(packages lib/python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}/site-packages)
   file(GLOB found "${HALAY_CUDA_ROOT}/${packages}/*torch*"
                   "${HALAY_CUDA_ROOT}/${packages}/triton*")
   foreach(package IN LISTS found)

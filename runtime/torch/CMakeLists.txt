@@ -19,9 +19,7 @@ target_sources(halay_torch PRIVATE
   distributed_optimizer.cc gradient_exchange.cc gradient_layout.cc
   membership.cc optimizer_state.cc replicas.cc staging.cc tensor_operation.cc)
 target_link_libraries(halay_torch PRIVATE absl::cleanup)
-# For a program outside this tree, which has none of its settings.
-target_compile_features(halay_torch INTERFACE cxx_std_20)
-target_include_directories(halay_torch INTERFACE "${PROJECT_SOURCE_DIR}")
+add_library(halay::torch ALIAS halay_torch)
 # LibTorch's C++ frontend: <torch/nn.h>, <torch/optim.h> and the like.
 target_include_directories(halay_torch SYSTEM PUBLIC
-                           "${torch_INCLUDE_DIR}/torch/csrc/api/include")
+  "$<BUILD_INTERFACE:${torch_INCLUDE_DIR}/torch/csrc/api/include>")

@@ -33,10 +33,15 @@ class Hosts:
     def files_of(self, name):
         return self.folder / name
 
-    def publish_names(self):
-        lines = [f"{NETWORKS['control']}.{i + 1} {name}\n" for i, name in enumerate(NAMES)]
-        with (self.folder / "etc" / "hosts").open("a") as file:
-            file.writelines(lines)
+    def publish_names(self, names=NAMES):
+        self.publish({name: f"{NETWORKS['control']}.{i + 1}" for i, name in enumerate(names)})
+
+    def publish(self, addresses):
+        """In place, since the file is mounted."""
+        lines = [f"{address} {name}\n" for name, address in addresses.items()]
+        with (self.folder / "etc" / "hosts").open("r+") as file:
+            file.write("".join(["127.0.0.1 localhost\n", *lines]))
+            file.truncate()
 
     def processes_on(self, name):
         """Maps the id of each to its name."""

@@ -15,7 +15,10 @@ halay_library(halay_launcher
           hosts/seating.cc hosts/surroundings.cc
   DEPS halay_address halay_network absl::statusor absl::str_format absl::strings
        absl::synchronization absl::time deps::hwloc Threads::Threads)
-target_link_libraries(halay_launcher PRIVATE yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
+target_link_libraries(halay_launcher PRIVATE nlohmann_json::nlohmann_json
+                      yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
+add_subdirectory(kubernetes)
+add_subdirectory(sagemaker)
 set_source_files_properties(build_report.cc hosts/examination.cc PROPERTIES
                             COMPILE_DEFINITIONS HALAY_WITH_NCCL=$<BOOL:${HALAY_CUDA}>)
 

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
+#include <iostream>
 #include <optional>
 #include <set>
 #include <string>
@@ -27,6 +28,7 @@
 #include "tools/launcher/coordinator_keeper.h"
 #include "tools/launcher/discovery.h"
 #include "tools/launcher/elastic_policy.h"
+#include "tools/launcher/failure_report.h"
 #include "tools/launcher/guard.h"
 #include "tools/launcher/layout.h"
 #include "tools/launcher/output_relay.h"
@@ -64,7 +66,7 @@ class Job : private CoordinatorKeeper::Listener {
         relay_(relay),
         facts_{.failure_fd = failure_fd} {}
 
-  int Run();
+  int Run(VerdictListener listener);
 
  private:
   // These return a verdict if the job cannot go on.
@@ -125,7 +127,7 @@ class Job : private CoordinatorKeeper::Listener {
   bool impatient_ = false;  // A second Ctrl-C cuts the grace period short.
 };
 
-int Job::Run() {
+int Job::Run(VerdictListener listener) {
   std::optional<Verdict> early = Start();
   if (!early && policy_) early = Steer(*policy_);
   policy_.reset();
@@ -137,6 +139,7 @@ int Job::Run() {
   Stop(verdict);
   if (interrupted) verdict = Interrupted(stop_signal_, ranks_.endings());
   if (verdict.ranks_can_save) AddLastWords(ranks_.endings(), verdict);
+  listener(verdict);
 
   // A slow reader gets all the output, unless the user has asked to stop.
   Await([&] { return cluster_.flushed() || stop_signal_ != 0; });
@@ -530,10 +533,8 @@ void Job::OnCoordinatorLost() {
   if (policy_) policy_->CoordinatorLost();
 }
 
-}  // namespace
-
-int RunJob(const RunOptions& options, const FailureReport& report,
-           int signals) {
+int Supervise(const RunOptions& options, const FailureReport& report,
+              int signals, VerdictListener listener) {
   // Reserves a low number for the ranks' failure descriptor: a POSIX shell can
   // redirect only to one digit.
   const UniqueFd failure_slot(open("/dev/null", O_RDONLY | O_CLOEXEC));
@@ -543,7 +544,23 @@ int RunJob(const RunOptions& options, const FailureReport& report,
     return kExitFailure;
   }
   OutputRelay relay(std::move(event));
-  return Job(options, report, signals, failure_slot.get(), relay).Run();
+  return Job(options, report, signals, failure_slot.get(), relay).Run(listener);
+}
+
+}  // namespace
+
+int RunJob(const RunOptions& options, VerdictListener listener) {
+  const absl::StatusOr<FailureReport> report =
+      FailureReport::Name(options.failure_report);
+  if (!report.ok()) {
+    std::cerr << "halay: " << report.status().message() << '\n';
+    return kExitFailure;
+  }
+  return RunGuarded(
+      [&](int signals) {
+        return Supervise(options, *report, signals, listener);
+      },
+      [&] { report->Discard(); });
 }
 
 }  // namespace halay::launcher

@@ -3,14 +3,18 @@
 #ifndef HALAY_TOOLS_LAUNCHER_JOB_H_
 #define HALAY_TOOLS_LAUNCHER_JOB_H_
 
-#include "tools/launcher/failure_report.h"
+#include "absl/functional/function_ref.h"
 #include "tools/launcher/run_options.h"
+#include "tools/launcher/verdict.h"
 
 namespace halay::launcher {
 
-// Returns the launcher's exit code once every process of the job is gone. Call
-// it in the supervisor, with the descriptor that RunGuarded provides.
-int RunJob(const RunOptions& options, const FailureReport& report, int signals);
+// Is told how the job has ended, in a child of the calling process.
+using VerdictListener = absl::FunctionRef<void(const Verdict&)>;
+
+// Returns the launcher's exit code once every process of the job is gone. No
+// thread may have been started yet.
+int RunJob(const RunOptions& options, VerdictListener listener);
 
 }  // namespace halay::launcher
 

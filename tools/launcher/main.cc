@@ -11,12 +11,13 @@
 #include "runtime/launch_contract.h"
 #include "tools/launcher/build_report.h"
 #include "tools/launcher/doctor.h"
-#include "tools/launcher/failure_report.h"
 #include "tools/launcher/guard.h"
 #include "tools/launcher/hosts/agent.h"
 #include "tools/launcher/job.h"
+#include "tools/launcher/kubernetes/command.h"
 #include "tools/launcher/process.h"
 #include "tools/launcher/run_options.h"
+#include "tools/launcher/sagemaker/entry.h"
 #include "tools/launcher/verdict.h"
 
 namespace halay::launcher {
@@ -46,15 +47,7 @@ int Run(std::span<const std::string> words) {
     case RunOptions::Request::kJob:
       break;
   }
-  const absl::StatusOr<FailureReport> report =
-      FailureReport::Name(options->failure_report);
-  if (!report.ok()) {
-    std::cerr << "halay: " << report.status().message() << '\n';
-    return kExitFailure;
-  }
-  return RunGuarded(
-      [&](int signals) { return RunJob(*options, *report, signals); },
-      [&] { report->Discard(); });
+  return RunJob(*options, [](const Verdict&) {});
 }
 
 // A program of its own, so that the launcher need not link gRPC.
@@ -84,6 +77,10 @@ constexpr std::array kSubcommands = {
     Subcommand{"status", "Show what the ranks of a live job are doing", Status},
     Subcommand{"doctor", "Check hosts, and the network between them",
                RunDoctor},
+    Subcommand{"k8s", "Print the Kubernetes objects of a job",
+               kubernetes::PrintManifests},
+    Subcommand{"sagemaker", "Run as the train entry of a SageMaker container",
+               sagemaker::RunEntry},
 };
 
 void PrintUsage(std::ostream& out) {
@@ -91,7 +88,7 @@ void PrintUsage(std::ostream& out) {
          "       halay --help | --version\n\n"
          "Commands (each takes --help):\n";
   for (const Subcommand& command : kSubcommands) {
-    out << "  " << std::left << std::setw(10) << command.name << command.summary
+    out << "  " << std::left << std::setw(11) << command.name << command.summary
         << '\n';
   }
 }

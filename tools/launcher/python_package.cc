@@ -6,6 +6,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "tools/launcher/process.h"
 
 namespace halay::launcher {
 namespace {
@@ -16,27 +17,24 @@ constexpr const char* kShim = "horovod_shim";
 
 absl::StatusOr<std::string> FindPythonPackage() {
   std::error_code error;
-  const std::filesystem::path folder =
-      std::filesystem::read_symlink("/proc/self/exe", error)
-          .parent_path()
-          .parent_path() /
-      "python";
-  if (error || !std::filesystem::is_directory(folder / kShim, error)) {
-    return absl::NotFoundError(absl::StrCat("Halay's Python package is not in ",
-                                            folder.string(),
-                                            "; build with HALAY_PYTHON=ON"));
-  }
-  return folder.string();
+  const std::filesystem::path prefix =
+      std::filesystem::path(OwnProgram()).parent_path().parent_path();
+  const std::filesystem::path built = prefix / "python";
+  if (std::filesystem::is_directory(built / kShim, error))
+    return absl::StrCat((built / kShim).string(), ":", built.string());
+  const std::filesystem::path installed = prefix / "share" / "halay" / kShim;
+  if (std::filesystem::is_directory(installed, error)) return installed;
+  return absl::NotFoundError(absl::StrCat("Halay's Python package is not in ",
+                                          built.string(),
+                                          "; build with HALAY_PYTHON=ON"));
 }
 
 absl::StatusOr<std::string> HorovodPythonPath() {
-  const absl::StatusOr<std::string> folder = FindPythonPackage();
-  if (!folder.ok()) return folder.status();
-  std::string path = absl::StrCat(*folder, "/", kShim, ":", *folder);
+  absl::StatusOr<std::string> path = FindPythonPackage();
   // An empty entry would mean the working directory.
   const char* inherited = std::getenv("PYTHONPATH");
-  if (inherited != nullptr && *inherited != '\0') {
-    absl::StrAppend(&path, ":", inherited);
+  if (path.ok() && inherited != nullptr && *inherited != '\0') {
+    absl::StrAppend(&*path, ":", inherited);
   }
   return path;
 }

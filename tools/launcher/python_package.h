@@ -9,7 +9,8 @@
 
 namespace halay::launcher {
 
-// The folder that holds `halay`, and the shim in a folder of its own.
+// What PYTHONPATH needs for the shim. In a build folder that is two entries,
+// since Python would not find `halay` either.
 absl::StatusOr<std::string> FindPythonPackage();
 
 // A PYTHONPATH under which `horovod` is the shim, ahead of any installed one.

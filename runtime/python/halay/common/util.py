@@ -5,9 +5,6 @@ import importlib.util
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 EXTENSIONS = ["torch"]
 
@@ -70,7 +67,7 @@ def num_rank_is_power_2(num_rank: int) -> bool:
     return num_rank > 0 and num_rank.bit_count() == 1
 
 
-def split_list(l: Sequence[Item], n: int) -> list[Sequence[Item]]:  # noqa: E741 - Horovod's name.
+def split_list[Item](l: Sequence[Item], n: int) -> list[Sequence[Item]]:  # noqa: E741 - Horovod's name.
     """Into `n` consecutive parts. Where they differ in length, the longer come first."""
     length, longer = divmod(len(l), n)
     starts = [part * length + min(part, longer) for part in range(n + 1)]

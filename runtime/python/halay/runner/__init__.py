@@ -5,19 +5,19 @@ import pickle
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-Result = TypeVar("Result")
 PathName = str | os.PathLike[str]
 
 # The files through which the caller and the ranks talk.
 CALL, ERROR, RESULT = "call", "error", "result"
 
 
-def run(
+def run[Result](
     func: Callable[..., Result],
     args: Iterable[Any] = (),
     kwargs: Mapping[str, Any] | None = None,
@@ -121,7 +121,8 @@ def _launch(flags: list[str], python: PathName, folder: Path) -> None:
 def _find_launcher() -> str:
     """The one that was built with this package, or else any."""
     beside = Path(__file__).absolute().parent.parent.parent.parent / "bin" / "halay"
-    found = shutil.which(beside) or shutil.which("halay")
+    installed = Path(sysconfig.get_path("scripts")) / "halay"
+    found = shutil.which(beside) or shutil.which(installed) or shutil.which("halay")
     if found is None:
         raise RuntimeError(f"the halay command is neither at {beside} nor on PATH")
     return os.fspath(found)
