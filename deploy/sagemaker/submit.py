@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Starts a SageMaker training job on Halay's image. Needs `pip install sagemaker-core`."""
+"""Starts a SageMaker training job on Halay's image. Needs `pip install sagemaker-core six`."""
 
 import argparse
 import json

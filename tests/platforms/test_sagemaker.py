@@ -159,7 +159,7 @@ def test_each_host_finds_a_bad_hyperparameter_by_itself(job):
     bad = job("imdb.json", {"train": [TRAIN]}, learning_rate="fast")
     for index, root in enumerate(bad.roots):
         finish(bad.start_host(index), code=2)
-        assert (root / "output" / "failure").read_text().startswith("--learning_rate: 'fast'")
+        assert (root / "output" / "failure").read_text().startswith("--learning_rate: expected")
 
 
 def rank_on(hosts, name):

@@ -58,7 +58,7 @@ def test_it_warns_of_work_that_would_be_lost(halay):
         (["--image", "halay"], "no command"),
         (["--image", "--", "true"], "--image needs a value"),
         (["--nodes", "0", *JOB], "--nodes must be a whole number from 1"),
-        (["--nodes=60000", "--ranks-per-node=60000", *JOB], "at most"),
+        (["--nodes=4000", "--ranks-per-node=4000", *JOB], "at most"),
         (["--name", "My job", *JOB], "lower-case letters"),
         (["--claim", "data:relative", *JOB], "NAME:/PATH"),
         (["-x", "HALAY_TOKEN=1", *JOB], "cannot set"),

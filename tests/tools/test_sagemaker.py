@@ -122,11 +122,13 @@ def test_training_without_evaluation(root, train):
     assert not {"eval_results.txt", "model", "checkpoints"} & {f.name for f in results.iterdir()}
 
 
-def test_evaluation_without_training(root, train):
-    write_tree(root, as_json({"do_train": False, "max_steps": 3}), DATA | {"model": STORED_MODEL})
+def test_evaluation_without_training(halay, root, train):
+    halay.write("moods.csv", "text,label\nGood,glad\nBad,sad\n")
+    channels = {"train": [TRAIN], "test": [halay.folder / "moods.csv"], "model": STORED_MODEL}
+    write_tree(root, as_json({"do_train": False, "max_steps": 3}), channels)
     result = train()
     assert result.returncode == 0, result.stderr
-    assert results_in(root / "output" / "data" / "eval_results.txt")["examples"] == 60
+    assert results_in(root / "output" / "data" / "eval_results.txt")["examples"] == 2
     assert not (root / "output" / "data" / "train_results.txt").exists()
     assert not list((root / "model").iterdir())
 
@@ -148,7 +150,7 @@ def test_squad_leaves_out_either_part(halay, root, train, switch):
     ("given", "channels", "cause"),
     [
         ({"epoch": "1"}, FRESH, "unknown flag '--epoch'; did you mean --epochs?"),
-        ({"epochs": '"many"'}, FRESH, "--epochs: 'many'"),
+        ({"epochs": '"many"'}, FRESH, "--epochs: expected a whole number"),
         ({"task": "fetch"}, FRESH, "task is 'fetch', but must be one of"),
         ({"help": "true"}, FRESH, "'help' is no hyperparameter"),
         ({"seed=1 --x": "2"}, FRESH, "is no hyperparameter"),

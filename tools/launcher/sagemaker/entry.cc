@@ -90,7 +90,7 @@ absl::Status CheckFlags(std::vector<std::string> command, int ranks) {
                                  absl::StrCat("--dry_run_ranks=", ranks)});
   const absl::Status status = RunBriefly(command).status();
   const std::string refusal =
-      absl::StrCat("exited with code ", kExitBadInput, ": ");
+      absl::StrCat("exited with code ", kExitBadInput, ": halay-worker: ");
   const size_t at = status.message().find(refusal);
   // The job itself will meet and name any other trouble.
   if (at == std::string_view::npos) return absl::OkStatus();

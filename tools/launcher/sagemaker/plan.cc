@@ -205,6 +205,7 @@ absl::Status Planner::ChooseData() {
     for (const char* flag : {"train_file", "max_steps", "total_steps"})
       flags_.erase(flag);
     flags_["epochs"] = {"0"};
+    flags_.erase("resume");
   } else if (!elsewhere) {
     status = FindData(train, kTrain);
     if (!flags_.contains(train)) {
