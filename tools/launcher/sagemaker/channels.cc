@@ -40,6 +40,12 @@ bool BeginsWithWord(std::string_view name, std::string_view word) {
 
 }  // namespace
 
+std::optional<fs::path> OnlyFile(const fs::path& folder) {
+  const std::vector<std::string> files = List(folder, fs::file_type::regular);
+  if (files.size() != 1) return std::nullopt;
+  return folder / files.front();
+}
+
 std::optional<fs::path> FileNamed(const fs::path& folder, Names names) {
   const std::vector<std::string> files = List(folder, fs::file_type::regular);
   for (const char* word : names) {
@@ -65,9 +71,9 @@ std::optional<fs::path> Channels::Folder(Names names) const {
 absl::StatusOr<std::optional<fs::path>> Channels::File(Names names) const {
   const std::optional<fs::path> folder = Folder(names);
   if (!folder) return std::nullopt;
-  std::vector<std::string> files = List(*folder, fs::file_type::regular);
-  if (files.size() == 1) return *folder / files.front();
+  if (std::optional<fs::path> only = OnlyFile(*folder)) return only;
   if (std::optional<fs::path> named = FileNamed(*folder, names)) return named;
+  std::vector<std::string> files = List(*folder, fs::file_type::regular);
   const std::string channel = folder->filename();
   if (files.empty())
     return Refuse("the channel '", channel, "' has no file at its top");

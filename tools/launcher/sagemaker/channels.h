@@ -35,6 +35,9 @@ class Channels {
   std::filesystem::path data_;
 };
 
+std::optional<std::filesystem::path> OnlyFile(
+    const std::filesystem::path& folder);
+
 // The only file in `folder` whose name begins with one of those words.
 std::optional<std::filesystem::path> FileNamed(
     const std::filesystem::path& folder, Names names);

@@ -167,8 +167,8 @@ void Planner::LocateInputs() {
   const std::optional<fs::path> model = channels_.Folder(kModel);
   if (model && !flags_.contains("checkpoint_path"))
     Default("model_name", *model);
-  if (const auto tokenizer = channels_.Folder(kTokenizer))
-    Default("tokenizer", *tokenizer);
+  if (const auto folder = channels_.Folder(kTokenizer))
+    Default("tokenizer", OnlyFile(*folder).value_or(*folder));
 }
 
 absl::Status Planner::FindData(const std::string& flag, Names names) {
