@@ -27,7 +27,8 @@ def test_the_kustomize_base_is_what_the_command_prints(halay):
 
 def test_sizes_and_devices(halay):
     flags = ["--nodes=3", "--gpus_per_node", "8", "--efa-per-node", "4", "--memory", "9Gi"]
-    made = objects_of(halay.run("k8s", *flags, "--name", "no", *JOB))
+    made = objects_of(halay.run("k8s", *flags, "--name", "no", "--stall-timeout=7", *JOB))
+    assert "--stall_timeout=7" in container_of(made["Deployment"])["command"]
     job = made["Job"]
     assert job["metadata"]["name"] == "no"
     assert job["spec"]["completions"] == job["spec"]["parallelism"] == 3
@@ -63,6 +64,9 @@ def test_it_warns_of_work_that_would_be_lost(halay):
         (["--claim", "data:relative", *JOB], "NAME:/PATH"),
         (["-x", "HALAY_TOKEN=1", *JOB], "cannot set"),
         (["-x", "HALAY_TEST_UNSET", *JOB], "not set here"),
+        (["--memory", "200GB", *JOB], "a quantity such as"),
+        (["--claim", "data:/tmp", *JOB], "mount the claim elsewhere"),
+        (["--image=halay", "halay", "run", "-np=2", "true"], "give only the program"),
         (["--gpu", "1", *JOB], "unknown option --gpu"),
         ([*JOB, "\udcff"], "only UTF-8"),
     ],

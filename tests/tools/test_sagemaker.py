@@ -56,7 +56,13 @@ def in_third_version(value):
 @pytest.mark.parametrize("encode", [json.dumps, str, in_third_version, lambda value: value])
 def test_every_encoding_gives_the_same_flags(root, told, encode):
     config = {"fp16": {"enabled": True, "note": 'it\'s "None" (True)'}, "unset": None}
-    given = {"epochs": 2, "learning-rate": 1e-05, "shuffle": False, "tokenizer": None}
+    given = {
+        "epochs": 2,
+        "learning-rate": 1e-05,
+        "shuffle": False,
+        "tokenizer": None,
+        "dropout": "",
+    }
     given |= {"run_name": 'it\'s $(a) "b" é', "text_columns": ["a b", "c'"], "task": "squad"}
     given |= {"deepspeed_config": config, "sagemaker_program": "x", "_tuning_objective_metric": "y"}
     write_tree(root, {name: encode(value) for name, value in given.items()}, DATA)
@@ -82,12 +88,16 @@ def test_every_encoding_gives_the_same_flags(root, told, encode):
 def test_flags_beat_hyperparameters_and_those_beat_variables(root, told):
     write_tree(root, {"model_dir": "s3://bucket/model", "output_data_dir": "b", "seed": "1"}, DATA)
     flags = told(
-        "--seed", "2", "--wandb", SM_MODEL_DIR="m", SM_OUTPUT_DATA_DIR="a", SM_NUM_GPUS="3"
+        "--seed", "2", "--wandb", SM_MODEL_DIR="/m", SM_OUTPUT_DATA_DIR="a", SM_NUM_GPUS="3"
     )
     names = ["saved_model_dir", "output_dir", "seed", "wandb", "size"]
-    assert [flags[name] for name in names] == ["m", "b", "2", "true", "3"]
-    flags = told("--model_dir=n", SM_MODEL_DIR="m", SM_NUM_GPUS="0")
-    assert (flags["saved_model_dir"], flags["device"], flags["size"]) == ("n", "cpu", "1")
+    assert [flags[name] for name in names] == ["/m", f"{root}/output/data/b", "2", "true", "3"]
+    flags = told("--model_dir=n", SM_MODEL_DIR="/m", SM_NUM_GPUS="0")
+    assert (flags["saved_model_dir"], flags["device"], flags["size"]) == (
+        f"{root}/model/n",
+        "cpu",
+        "1",
+    )
 
 
 def test_one_channel_may_hold_everything(root, told):
@@ -107,8 +117,30 @@ def test_a_shared_file_system_takes_the_checkpoints_unless_s3_does(root, told):
     flags = told(TRAINING_JOB_NAME="seven")
     assert (flags["filesystem_prefix"], flags["train_dir"]) == (str(shared), f"{shared}/train.tsv")
     assert flags["checkpoint_dir"] == f"{shared}/checkpoints/seven"
+    assert told("--run_name=base")["checkpoint_dir"] == f"{shared}/checkpoints/base"
     (root / "checkpoints").mkdir()
     assert told()["checkpoint_dir"] == f"{root}/checkpoints"
+    assert told("--checkpoint_dir=mine")["checkpoint_dir"] == f"{root}/checkpoints/mine"
+
+
+def test_a_host_with_gpus_must_use_them(halay, root, told):
+    write_tree(root, {}, DATA)
+    write_script(halay.folder / "double" / "nvidia-smi", "yes 'V100, 550.1, 32768, 0' | head -2")
+    flags = told(PATH=f"{halay.folder}/double:/usr/bin:/bin", CUDA_VISIBLE_DEVICES="0,1")
+    assert (flags["device"], flags["size"]) == ("cuda", "2")
+
+
+@pytest.mark.parametrize("lost", ["rank-00001.safetensors", "halay-checkpoint.json"])
+def test_a_first_checkpoint_that_was_half_uploaded(root, train, lost):
+    write_tree(root, SHORT, FRESH)
+    (root / "checkpoints").mkdir()
+    assert train(SM_NUM_GPUS="2").returncode == 0
+    (root / "checkpoints" / "step3" / lost).unlink()
+    result = train(SM_NUM_GPUS="2")
+    assert result.returncode == 0, result.stderr
+    assert "step3 was not uploaded whole" in result.stderr
+    assert len(list(root.glob("checkpoints/step3*/rank-00000.safetensors"))) == 2
+    assert "resuming after step 3" in train(SM_NUM_GPUS="2").stderr
 
 
 def test_training_without_evaluation(root, train):
@@ -153,14 +185,15 @@ def test_squad_leaves_out_either_part(halay, root, train, switch):
         ({"epochs": '"many"'}, FRESH, "--epochs: expected a whole number"),
         ({"task": "fetch"}, FRESH, "task is 'fetch', but must be one of"),
         ({"help": "true"}, FRESH, "'help' is no hyperparameter"),
+        ({"check_flags": "true"}, FRESH, "is no hyperparameter"),
         ({"seed=1 --x": "2"}, FRESH, "is no hyperparameter"),
         ({"do_eval": "perhaps"}, FRESH, "do_eval must be true, false"),
         ({"do_eval": "true"}, {"train": [TRAIN]}, "nothing to evaluate on"),
         ({"do_eval": "0", "do_train": "0"}, FRESH, "nothing to do"),
         ({"nproc_per_node": "-1"}, FRESH, "nproc_per_node must be a whole number"),
         ({}, {}, "nothing to train on: add a channel named train"),
-        ({}, {"train": []}, "the channel 'train' has no file"),
-        ({}, {"train": STORED_MODEL}, "has several files (config.json, "),
+        ({}, {"train": []}, "the channel 'train' holds nothing"),
+        ({}, {"train": STORED_MODEL}, "holds config.json, "),
         ({"label_column": "mood"}, FRESH, "algo-1: rank 0 on "),
     ],
 )
@@ -173,10 +206,24 @@ def test_a_mistake_ends_up_in_the_failure_file(root, train, given, channels, cau
     assert failure.removeprefix("algo-1: ") in result.stderr
 
 
-def test_one_shard_does_not_pass_for_the_whole(root, train):
-    write_tree(root, SHORT, FRESH)
-    shutil.copy(TRAIN, root / "input" / "data" / "train" / "train-2.tsv")
-    assert "several files (train-2.tsv, train.tsv); name one in" in train().stderr
+@pytest.mark.parametrize(
+    ("files", "code", "said"),
+    [
+        ("train/train.tsv train/train-2.tsv", 2, "holds train-2.tsv, train.tsv; name one file"),
+        ("train/test.tsv train/train/train.tsv", 2, "holds test.tsv, train/; name one file"),
+        ("train/train.tsv train/dev_a.tsv train/dev_b.tsv", 2, "in the hyperparameter eval_file"),
+        ("train/train.tsv train/part2.tsv", 0, "not used, in the channel 'train': part2.tsv"),
+        ("train/train.tsv model/model.tar.gz", 2, "unpack that"),
+    ],
+)
+def test_no_file_is_guessed_or_dropped_in_silence(root, train, files, code, said):
+    model = {} if "model" in files else {"model_name": str(FRESH["model"])}
+    write_tree(root, SHORT | model)
+    for file in (root / "input" / "data" / name for name in files.split()):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(TRAIN, file)
+    result = train()
+    assert (result.returncode, said in result.stderr) == (code, True), result.stderr
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,9 @@ spec:
             - --listen=0.0.0.0:29600
             - --metrics=0.0.0.0:29601
             - --restart_timeout=900
+            - --heartbeat_timeout=30
+            - --stall_warning=30
+            - --stall_timeout=0
             - --failure_report=/tmp/last_operations.txt
           env:
             - {name: RANKS, value: "2"}
@@ -154,6 +157,10 @@ spec:
         runAsUser: 1000
         runAsGroup: 1000
         seccompProfile: {type: RuntimeDefault}
+      # The other pods' GPUs are idle for as long as this one is missed.
+      tolerations:
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
       containers:
         - name: worker
           image: "halay"
@@ -165,6 +172,7 @@ spec:
             - --node_rank=$(JOB_COMPLETION_INDEX)
             - --coordinator=halay-coordinator:29600
             - --external_coordinator
+            - --heartbeat_timeout=30
             - --master_addr=halay-0.halay
             - --
           args:
@@ -187,6 +195,7 @@ spec:
               valueFrom:
                 secretKeyRef: {name: "halay", key: token}
             - {name: "HALAY_START_TIMEOUT", value: "1800"}
+            - {name: "HF_HOME", value: "/fsx/.cache/huggingface"}
             - {name: "HOME", value: "/tmp"}
             - {name: "USER", value: "halay"}
           resources:

@@ -9,7 +9,10 @@ spec:
     spec:
       nodeSelector:
         node.kubernetes.io/instance-type: p5.48xlarge
+      # A patch replaces the whole list.
       tolerations:
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:
         - name: worker

@@ -1,10 +1,12 @@
 #include "tools/launcher/kubernetes/command.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <iostream>
 #include <optional>
 #include <string_view>
+#include <tuple>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -41,6 +43,8 @@ Options (- and _ are the same):
   --secret NAME           Your own Secret, with the key `token`
   --service-account NAME  The pods' account
   --max-restarts R        Failures of a pod before the job fails (default 10)
+  --heartbeat-timeout, --stall-warning, --stall-timeout SECONDS
+                          As for halay run
   -x NAME[=VALUE]         A variable for every rank
 )";
 
@@ -62,10 +66,26 @@ absl::Status TakeName(const Setting& setting, std::string& name) {
                 "and not end in a hyphen");
 }
 
+// The API server would refuse the Job, but only after it has made the rest.
+absl::Status TakeQuantity(const Setting& setting, std::string& quantity) {
+  quantity = setting.value;
+  const size_t digits =
+      std::min(quantity.find_first_not_of("0123456789."), quantity.size());
+  constexpr auto kUnits = std::to_array<std::string_view>(
+      {"", "m", "k", "M", "G", "T", "Ki", "Mi", "Gi", "Ti"});
+  if (digits > 0 && std::ranges::count(kUnits, quantity.substr(digits)) > 0)
+    return absl::OkStatus();
+  return Refuse(setting.typed, " is '", quantity,
+                "', but must be a quantity such as 8, 500m or 200Gi");
+}
+
 absl::Status TakeClaim(const Setting& setting, JobSpec& job) {
   const size_t colon = setting.value.find(':');
   job.claim = setting.value.substr(0, colon);
   if (colon != std::string::npos) job.mount = setting.value.substr(colon + 1);
+  if (job.mount == "/tmp" || job.mount == "/dev/shm")
+    return Refuse("each pod has its own ", job.mount,
+                  "; mount the claim elsewhere");
   if (!job.claim.empty() && job.mount.starts_with('/')) return absl::OkStatus();
   return Refuse(setting.typed, " takes NAME or NAME:/PATH");
 }
@@ -93,8 +113,7 @@ absl::Status Apply(const Setting& setting, JobSpec& job) {
   for (const auto& [flag, text] :
        {std::pair("--image", &job.image),
         {"--namespace", &job.name_space},
-        {"--cpus", &job.cpus},
-        {"--memory", &job.memory},
+
         {"--secret", &job.secret},
         {"--service-account", &job.service_account}}) {
     if (name != flag) continue;
@@ -107,6 +126,15 @@ absl::Status Apply(const Setting& setting, JobSpec& job) {
         {"--max-restarts", &job.max_restarts}}) {
     if (name == flag) return setting.ToNumber(0, kMaxSlots, *number);
   }
+  for (const auto& [flag, least, seconds] :
+       {std::tuple("--heartbeat-timeout", 3, &job.heartbeat_seconds),
+        {"--stall-warning", 0, &job.stall_warning_seconds},
+        {"--stall-timeout", 0, &job.stall_timeout_seconds}}) {
+    if (name == flag)
+      return setting.ToNumber(least, kLongestStartSeconds, *seconds);
+  }
+  if (name == "--cpus") return TakeQuantity(setting, job.cpus);
+  if (name == "--memory") return TakeQuantity(setting, job.memory);
   if (name == "--nodes") return setting.ToNumber(1, kMaxSlots, job.nodes);
   if (name == "--ranks-per-node")
     return setting.ToNumber(1, kMaxSlots, job.ranks_per_node);
@@ -156,6 +184,10 @@ absl::StatusOr<std::optional<JobSpec>> Parse(
     job.ranks_per_node = std::max(job.gpus_per_node, 1);
   if (job.image.empty()) status.Update(Refuse("--image is required"));
   if (job.command.empty()) status.Update(Refuse("no command follows --"));
+  if (job.command.size() > 1 && job.command[0] == "halay" &&
+      job.command[1] == "run")
+    status.Update(
+        Refuse("each pod starts halay run itself; give only the program"));
   if (job.ranks_per_node > kMaxSlots / job.nodes)
     status.Update(Refuse("a job has at most ", kMaxSlots, " ranks"));
   if (!status.ok()) return status;
@@ -174,7 +206,7 @@ void WarnOfLostWork(const JobSpec& job) {
       return word.starts_with(start);
     });
   };
-  if (!has("--resume") && !has("predict"))
+  if ((!has("--resume") || has("--resume=false")) && !has("predict"))
     Say("without --resume in the command, an eviction starts the run over");
 }
 

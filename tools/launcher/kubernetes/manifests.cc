@@ -95,6 +95,9 @@ std::string WriteManifests(const JobSpec& job) {
       {"%NODES%", absl::StrCat(job.nodes)},
       {"%RANKS%", absl::StrCat(job.nodes * job.ranks_per_node)},
       {"%RESTARTS%", absl::StrCat(job.max_restarts)},
+      {"%HEARTBEAT%", absl::StrCat(job.heartbeat_seconds)},
+      {"%STALL_WARNING%", absl::StrCat(job.stall_warning_seconds)},
+      {"%STALL_TIMEOUT%", absl::StrCat(job.stall_timeout_seconds)},
       {"%SECRET%", Quoted(job.secret.empty() ? job.name : job.secret)},
       {"%TOKEN%", Quoted(job.token)},
       {"%ACCOUNT%", QuotedIfAny(job.service_account)},
@@ -107,6 +110,9 @@ std::string WriteManifests(const JobSpec& job) {
     AddLine(values["%ARGUMENTS%"], "- " + Literal(word));
   Values environment = job.environment;
   environment.try_emplace("HOME", "/tmp");  // Nothing else can be written.
+  // A replacement then needs no hub, whose outage would count as bad input.
+  if (!job.claim.empty())
+    environment.try_emplace("HF_HOME", job.mount + "/.cache/huggingface");
   // PyTorch asks for the user's name, which /etc/passwd may lack.
   environment.try_emplace("USER", "halay");
   for (const auto& [name, value] : environment) {

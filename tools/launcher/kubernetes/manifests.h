@@ -26,6 +26,9 @@ struct JobSpec {
   std::string token;
   std::string service_account;
   int max_restarts = 10;
+  int heartbeat_seconds = 30;
+  int stall_warning_seconds = 30;
+  int stall_timeout_seconds = 0;
   std::map<std::string, std::string> environment;
   std::vector<std::string> command;
 };

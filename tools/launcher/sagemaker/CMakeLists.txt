@@ -1,2 +1,2 @@
 target_sources(halay_launcher PRIVATE
-  channels.cc entry.cc hyperparameters.cc plan.cc platform.cc)
+  channels.cc entry.cc hyperparameters.cc mirror.cc plan.cc platform.cc)

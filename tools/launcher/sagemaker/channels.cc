@@ -7,17 +7,20 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_join.h"
-#include "tools/launcher/setting.h"
 
 namespace halay::launcher::sagemaker {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kMostNamed = 8;
+bool BeginsWithWord(std::string_view name, std::string_view word) {
+  return absl::StartsWithIgnoreCase(name, word) &&
+         (name.size() == word.size() ||
+          !absl::ascii_isalpha(name[word.size()]));
+}
 
-// Without what other programs leave behind, such as .DS_Store and _SUCCESS.
+}  // namespace
+
 std::vector<std::string> List(const fs::path& folder, fs::file_type type) {
   std::vector<std::string> names;
   std::error_code error;
@@ -32,32 +35,16 @@ std::vector<std::string> List(const fs::path& folder, fs::file_type type) {
   return names;
 }
 
-bool BeginsWithWord(std::string_view name, std::string_view word) {
-  return absl::StartsWithIgnoreCase(name, word) &&
-         (name.size() == word.size() ||
-          !absl::ascii_isalpha(name[word.size()]));
-}
-
-}  // namespace
-
-std::optional<fs::path> OnlyFile(const fs::path& folder) {
-  const std::vector<std::string> files = List(folder, fs::file_type::regular);
-  if (files.size() != 1) return std::nullopt;
-  return folder / files.front();
-}
-
-std::optional<fs::path> FileNamed(const fs::path& folder, Names names) {
-  const std::vector<std::string> files = List(folder, fs::file_type::regular);
-  for (const char* word : names) {
-    const auto fits = [&](const std::string& name) {
-      return BeginsWithWord(name, word);
-    };
-    const auto count = std::ranges::count_if(files, fits);
-    // One shard must not pass for the whole.
-    if (count > 1) break;
-    if (count == 1) return folder / *std::ranges::find_if(files, fits);
+std::vector<std::string> NamedFor(const std::vector<std::string>& files,
+                                  Names words) {
+  std::vector<std::string> named;
+  for (const char* word : words) {
+    for (const std::string& file : files) {
+      if (BeginsWithWord(file, word)) named.push_back(file);
+    }
+    if (!named.empty()) break;
   }
-  return std::nullopt;
+  return named;
 }
 
 std::optional<fs::path> Channels::Folder(Names names) const {
@@ -66,23 +53,6 @@ std::optional<fs::path> Channels::Folder(Names names) const {
     if (fs::is_directory(data_ / name, absent)) return data_ / name;
   }
   return std::nullopt;
-}
-
-absl::StatusOr<std::optional<fs::path>> Channels::File(Names names) const {
-  const std::optional<fs::path> folder = Folder(names);
-  if (!folder) return std::nullopt;
-  if (std::optional<fs::path> only = OnlyFile(*folder)) return only;
-  if (std::optional<fs::path> named = FileNamed(*folder, names)) return named;
-  std::vector<std::string> files = List(*folder, fs::file_type::regular);
-  const std::string channel = folder->filename();
-  if (files.empty())
-    return Refuse("the channel '", channel, "' has no file at its top");
-  if (files.size() > kMostNamed) {
-    files.resize(kMostNamed);
-    files.back() = "...";
-  }
-  return Refuse("the channel '", channel, "' has several files (",
-                absl::StrJoin(files, ", "), ")");
 }
 
 std::string Channels::Locate(const std::string& path, Names names) const {

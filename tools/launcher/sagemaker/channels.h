@@ -8,8 +8,7 @@
 #include <span>
 #include <string>
 #include <utility>
-
-#include "absl/status/statusor.h"
+#include <vector>
 
 namespace halay::launcher::sagemaker {
 
@@ -23,10 +22,6 @@ class Channels {
   // The folder of the first of those channels that the job has.
   std::optional<std::filesystem::path> Folder(Names names) const;
 
-  // That channel's only file, or else its file with such a name, as in
-  // train.tsv. Nothing if there is no such channel.
-  absl::StatusOr<std::optional<std::filesystem::path>> File(Names names) const;
-
   // Where a relative path lies: in the channel of `names`, in the channel that
   // it begins with, or in any. If in none, returns it as it is.
   std::string Locate(const std::string& path, Names names) const;
@@ -35,12 +30,14 @@ class Channels {
   std::filesystem::path data_;
 };
 
-std::optional<std::filesystem::path> OnlyFile(
-    const std::filesystem::path& folder);
+// The names at the top of a folder, without what other programs leave behind,
+// such as .DS_Store and _SUCCESS.
+std::vector<std::string> List(const std::filesystem::path& folder,
+                              std::filesystem::file_type type);
 
-// The only file in `folder` whose name begins with one of those words.
-std::optional<std::filesystem::path> FileNamed(
-    const std::filesystem::path& folder, Names names);
+// Those that begin with the first of `words` that any does, as train.tsv.
+std::vector<std::string> NamedFor(const std::vector<std::string>& files,
+                                  Names words);
 
 }  // namespace halay::launcher::sagemaker
 

@@ -1,7 +1,6 @@
 #include "tools/launcher/sagemaker/entry.h"
 
 #include <algorithm>
-#include <array>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -18,6 +17,7 @@
 #include "tools/launcher/brief_run.h"
 #include "tools/launcher/job.h"
 #include "tools/launcher/run_options.h"
+#include "tools/launcher/sagemaker/mirror.h"
 #include "tools/launcher/sagemaker/plan.h"
 #include "tools/launcher/sagemaker/platform.h"
 #include "tools/launcher/setting.h"
@@ -49,12 +49,11 @@ A job of several hosts needs HALAY_TOKEN in its environment.
 // one at fault, whose launcher takes a moment to end.
 constexpr absl::Duration kCulpritsLead = absl::Seconds(5);
 
-// What a resumed run reads of its earlier results. SageMaker restores only the
-// checkpoints, so they travel with those.
-constexpr std::array kKeptReports = {"metrics.jsonl", "train.log",
-                                     "wandb_run_id.txt"};
-
 void Say(std::string_view line) { std::cerr << "halay: " << line << '\n'; }
+
+void SayAll(const std::vector<std::string>& lines) {
+  for (const std::string& line : lines) Say(line);
+}
 
 absl::Status WriteFile(const fs::path& file, std::string_view text) {
   std::error_code ignored;
@@ -67,20 +66,6 @@ absl::Status WriteFile(const fs::path& file, std::string_view text) {
 void WriteFailure(const fs::path& file, std::string_view cause) {
   const absl::Status status = WriteFile(file, cause);
   if (!status.ok()) Say(status.message());
-}
-
-// A run resumes without them too.
-void CopyReports(const fs::path& from, const fs::path& to,
-                 fs::copy_options options) {
-  for (const char* name : kKeptReports) {
-    std::error_code error;
-    if (!fs::exists(from / name, error)) continue;
-    fs::create_directories(to, error);
-    fs::copy_file(from / name, to / name, options, error);
-    if (error)
-      Say(absl::StrCat("cannot copy ", name, " to ", to.string(), ": ",
-                       error.message()));
-  }
 }
 
 // Every host finds a mistake by itself, rather than waiting for a peer that has
@@ -119,21 +104,25 @@ absl::StatusOr<int> Train(const fs::path& root, const fs::path& failure,
   if (!status.ok()) return status;
   const absl::StatusOr<Plan> plan = MakePlan(*platform);
   if (!plan.ok()) return plan.status();
-  for (const std::string& remark : plan->remarks) Say(remark);
+  SayAll(plan->remarks);
   Say(absl::StrCat(platform->host(), " runs ",
                    absl::StrJoin(plan->command, " ")));
   const absl::StatusOr<RunOptions> options = Prepare(*plan);
   if (!options.ok()) return options.status();
 
+  if (plan->checkpoints == root / "checkpoints")
+    SayAll(SetAsideHalfUploads(root / "checkpoints"));
   const bool keeps = platform->index == 0 && plan->checkpoints;
   const fs::path kept = plan->checkpoints.value_or("") / "reports";
-  if (keeps) CopyReports(kept, plan->results, fs::copy_options::skip_existing);
+  if (keeps)
+    SayAll(CopyReports(kept, plan->results, fs::copy_options::skip_existing));
   const int code = RunJob(*options, [&](const Verdict& verdict) {
     if (verdict.exit_code != 0 && !verdict.requested)
       WriteFailure(failure, platform->host() + ": " + verdict.message);
   });
   if (keeps)
-    CopyReports(plan->results, kept, fs::copy_options::overwrite_existing);
+    SayAll(
+        CopyReports(plan->results, kept, fs::copy_options::overwrite_existing));
   if (code == kExitPeerFailed) absl::SleepFor(kCulpritsLead);
   return code;
 }

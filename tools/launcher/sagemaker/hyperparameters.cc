@@ -63,7 +63,7 @@ std::string TextOf(const Json& value) {
 
 // Numbers and booleans stay as they were written: the worker reads them all.
 std::vector<std::string> Decode(const std::string& text) {
-  if (text == "None") return {};
+  if (text.empty() || text == "\"\"" || text == "None") return {};
   if (text.size() > kLongestValue) return {text};
   Json value = TryJson(text);
   if (value.is_discarded() && text.find_first_of("[{(") == 0)
@@ -83,8 +83,9 @@ absl::Status Set(std::string name, const std::string& text,
   if (name.starts_with("sagemaker_") || name.starts_with("_tuning_"))
     return absl::OkStatus();
   const auto plain = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
-  // With --help the worker would succeed without training.
-  if (name.empty() || !std::ranges::all_of(name, plain) || name == "help")
+  // With the last two the worker would succeed without training.
+  if (name.empty() || !std::ranges::all_of(name, plain) || name == "help" ||
+      name == "check_flags")
     return Refuse("'", name, "' is no hyperparameter of Halay's");
   given[name] = Decode(text);
   if (given[name].empty()) given.erase(name);

@@ -18,7 +18,7 @@ namespace halay::launcher::sagemaker {
 using Hyperparameters = std::map<std::string, std::vector<std::string>>;
 
 // Takes the contents of hyperparameters.json. Leaves out the platform's own
-// keys, and those that are null or None.
+// keys, and those that are empty, null or None.
 absl::StatusOr<Hyperparameters> DecodeHyperparameters(
     const nlohmann::json& file);
 

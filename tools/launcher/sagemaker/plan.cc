@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "runtime/setting_variables.h"
 #include "runtime/variables.h"
+#include "tools/launcher/gpus.h"
 #include "tools/launcher/host_list.h"
 #include "tools/launcher/process.h"
 #include "tools/launcher/sagemaker/channels.h"
@@ -46,6 +47,27 @@ constexpr std::array kLauncherOptions = {"nproc_per_node", "start_timeout",
                                          "heartbeat_timeout", "stall_warning",
                                          "stall_timeout"};
 
+std::string Listed(std::vector<std::string> names) {
+  constexpr size_t kMostNamed = 8;
+  if (names.size() > kMostNamed) {
+    names.resize(kMostNamed);
+    names.back() = "...";
+  }
+  return names.empty() ? "nothing" : absl::StrJoin(names, ", ");
+}
+
+std::vector<std::string> FilesIn(const fs::path& folder) {
+  return List(folder, fs::file_type::regular);
+}
+
+absl::Status Unclear(const fs::path& channel, const std::string& flag) {
+  std::vector<std::string> held = FilesIn(channel);
+  for (const std::string& folder : List(channel, fs::file_type::directory))
+    held.push_back(folder + "/");
+  return Refuse("the channel '", channel.filename().string(), "' holds ",
+                Listed(held), "; name one file in the hyperparameter ", flag);
+}
+
 class Planner {
  public:
   explicit Planner(const Platform& platform)
@@ -60,17 +82,31 @@ class Planner {
   std::optional<std::string> Take(const std::string& name);
   absl::Status TakeSwitch(const std::string& name, std::optional<bool>& value);
   fs::path TakeFolder(const std::string& name, const char* variable,
-                      const fs::path& otherwise);
+                      const fs::path& usual);
   void Default(const std::string& name, const std::string& value) {
     flags_.try_emplace(name, std::vector{value});
+  }
+
+  bool HasPrefix() const {
+    return flags_.contains("filesystem_prefix") ||
+           flags_.contains("fsx_prefix");
+  }
+
+  bool Uses(const fs::path& path) const {
+    return std::ranges::any_of(
+        flags_, [&](const auto& flag) { return flag.second.back() == path; });
   }
 
   absl::Status ChooseTask();
   void PlaceOutputs();
   void PlaceCheckpoints();
   void LocateInputs();
+  absl::Status ChooseModel();
   absl::Status ChooseData();
-  absl::Status FindData(const std::string& flag, Names names);
+  // `rivals` are the names of the other kind of data.
+  absl::Status FindData(const std::string& flag, Names names, Names rivals);
+  absl::Status FindEvaluationBesideTraining();
+  void RemarkOnUnusedFiles();
   absl::Status ChooseRanks();
 
   const Platform& platform_;
@@ -94,16 +130,16 @@ absl::Status Planner::TakeSwitch(const std::string& name,
 }
 
 fs::path Planner::TakeFolder(const std::string& name, const char* variable,
-                             const fs::path& otherwise) {
+                             const fs::path& usual) {
   const std::string given = Take(name).value_or("");
   // The SDK's TensorFlow estimator adds an S3 model_dir by itself.
   if (absl::StrContains(given, "://")) {
     plan_.remarks.push_back(absl::StrCat(
         "ignoring ", name, ", a URL: SageMaker uploads the results itself"));
   } else if (!given.empty()) {
-    return given;
+    return usual / given;  // A relative one must be uploaded too.
   }
-  return IsSet(variable) ? Variable(variable) : otherwise;
+  return IsSet(variable) ? usual / Variable(variable) : usual;
 }
 
 absl::Status Planner::ChooseTask() {
@@ -114,6 +150,8 @@ absl::Status Planner::ChooseTask() {
 }
 
 void Planner::PlaceOutputs() {
+  if (const auto synonym = Take("saved_model_dir"))
+    Default("model_dir", *synonym);
   if (const auto synonym = Take("output_dir"))
     Default("output_data_dir", *synonym);
   plan_.results = TakeFolder("output_data_dir", "SM_OUTPUT_DATA_DIR",
@@ -122,31 +160,36 @@ void Planner::PlaceOutputs() {
   Default("saved_model_dir",
           TakeFolder("model_dir", "SM_MODEL_DIR", platform_.root / "model"));
   const std::optional<fs::path> shared = channels_.Folder(kShared);
-  if (shared && task_ != "classify" && !flags_.contains("fsx_prefix"))
+  if (shared && task_ != "classify" && !HasPrefix())
     Default("filesystem_prefix", *shared);
 }
 
 void Planner::PlaceCheckpoints() {
   Default("resume", "true");
-  if (flags_.contains("checkpoint_dir")) return;
+  const std::optional<std::string> given = Take("checkpoint_dir");
   std::error_code absent;
   const fs::path mirrored = platform_.root / "checkpoints";
   if (fs::is_directory(mirrored, absent)) {
-    plan_.checkpoints = mirrored;
+    plan_.checkpoints = given ? mirrored / *given : mirrored;
     // After an interruption every host downloads them all.
-    Default("keep_checkpoints", "3");
+    if (!given) Default("keep_checkpoints", "3");
   } else if (const auto shared = channels_.Folder(kShared)) {
-    const std::string_view job = Variable("TRAINING_JOB_NAME");
-    plan_.checkpoints = *shared / "checkpoints" / (job.empty() ? "job" : job);
-  } else if (flags_.contains("filesystem_prefix") ||
-             flags_.contains("fsx_prefix")) {
-    return;
+    // No two jobs can have one name, so only the run's can link them.
+    const auto run = flags_.find("run_name");
+    const std::string name = run != flags_.end()
+                                 ? run->second.back()
+                                 : std::string(Variable("TRAINING_JOB_NAME"));
+    plan_.checkpoints = *shared / given.value_or("checkpoints/" +
+                                                 (name.empty() ? "job" : name));
+  } else if (HasPrefix()) {
+    if (given) Default("checkpoint_dir", *given);
+  } else if (given) {
+    Default("checkpoint_dir", plan_.results / *given);
   } else {
     // They would only swell the archive of the results.
     Default("checkpoint_frequency", "0");
-    return;
   }
-  Default("checkpoint_dir", *plan_.checkpoints);
+  if (plan_.checkpoints) Default("checkpoint_dir", *plan_.checkpoints);
 }
 
 void Planner::LocateInputs() {
@@ -164,23 +207,72 @@ void Planner::LocateInputs() {
       value = channels_.Locate(value, names);
     }
   }
-  const std::optional<fs::path> model = channels_.Folder(kModel);
-  if (model && !flags_.contains("checkpoint_path"))
-    Default("model_name", *model);
-  if (const auto folder = channels_.Folder(kTokenizer))
-    Default("tokenizer", OnlyFile(*folder).value_or(*folder));
 }
 
-absl::Status Planner::FindData(const std::string& flag, Names names) {
-  if (flags_.contains(flag)) return absl::OkStatus();
-  const auto found =
-      task_ == "pretrain" ? channels_.Folder(names) : channels_.File(names);
-  if (!found.ok()) {
-    return Refuse(found.status().message(), "; name one in the hyperparameter ",
-                  flag);
+absl::Status Planner::ChooseModel() {
+  if (const auto folder = channels_.Folder(kTokenizer)) {
+    const std::vector<std::string> files = FilesIn(*folder);
+    Default("tokenizer", files.size() == 1 ? *folder / files.front() : *folder);
   }
-  if (const std::optional<fs::path>& path = *found) Default(flag, *path);
+  const std::optional<fs::path> model = channels_.Folder(kModel);
+  if (!model || flags_.contains("checkpoint_path")) return absl::OkStatus();
+  Default("model_name", *model);
+  const std::string& name = flags_["model_name"].back();
+  if (!name.starts_with(model->string())) {
+    plan_.remarks.push_back(
+        "the channel 'model' is not used, since model_name is " + name);
+  } else if (FilesIn(*model) == std::vector<std::string>{"model.tar.gz"}) {
+    return Refuse(
+        "the channel 'model' holds model.tar.gz; unpack that into S3");
+  }
   return absl::OkStatus();
+}
+
+absl::Status Planner::FindData(const std::string& flag, Names names,
+                               Names rivals) {
+  const std::optional<fs::path> folder = channels_.Folder(names);
+  if (flags_.contains(flag) || !folder) return absl::OkStatus();
+  if (task_ == "pretrain") {
+    Default(flag, *folder);
+    return absl::OkStatus();
+  }
+  const std::vector<std::string> files = FilesIn(*folder);
+  std::vector<std::string> fitting = NamedFor(files, names);
+  // Beside a folder, a test set may be all that there is to see.
+  if (fitting.empty() && (NamedFor(files, rivals).empty() ||
+                          List(*folder, fs::file_type::directory).empty())) {
+    fitting = files;
+  }
+  // One shard must not pass for the whole.
+  if (fitting.size() != 1) return Unclear(*folder, flag);
+  Default(flag, *folder / fitting.front());
+  return absl::OkStatus();
+}
+
+// The SDK makes one channel of a single S3 address.
+absl::Status Planner::FindEvaluationBesideTraining() {
+  const std::optional<fs::path> folder = channels_.Folder(kTrain);
+  if (!folder || flags_.contains("eval_file")) return absl::OkStatus();
+  std::vector<std::string> fitting = NamedFor(FilesIn(*folder), kEval);
+  std::erase_if(fitting,
+                [&](const std::string& file) { return Uses(*folder / file); });
+  if (fitting.size() > 1) return Unclear(*folder, "eval_file");
+  if (!fitting.empty()) Default("eval_file", *folder / fitting.front());
+  return absl::OkStatus();
+}
+
+void Planner::RemarkOnUnusedFiles() {
+  for (const Names names : {Names(kTrain), Names(kEval)}) {
+    const std::optional<fs::path> folder = channels_.Folder(names);
+    if (!folder || Uses(*folder)) continue;
+    std::vector<std::string> files = FilesIn(*folder);
+    std::erase_if(
+        files, [&](const std::string& file) { return Uses(*folder / file); });
+    if (files.empty()) continue;
+    plan_.remarks.push_back(absl::StrCat("not used, in the channel '",
+                                         folder->filename().string(),
+                                         "': ", Listed(files)));
+  }
 }
 
 absl::Status Planner::ChooseData() {
@@ -195,11 +287,9 @@ absl::Status Planner::ChooseData() {
   const std::string train = pretrains ? "train_dir" : "train_file";
   const std::string eval = pretrains ? "val_dir" : "eval_file";
   // These name data too.
-  const bool elsewhere =
-      flags_.contains("dataset") ||
-      (task_ == "squad" && !channels_.Folder(kTrain) &&
-       !channels_.Folder(kEval) &&
-       (flags_.contains("filesystem_prefix") || flags_.contains("fsx_prefix")));
+  const bool elsewhere = flags_.contains("dataset") ||
+                         (task_ == "squad" && !channels_.Folder(kTrain) &&
+                          !channels_.Folder(kEval) && HasPrefix());
 
   if (trains == false) {
     for (const char* flag : {"train_file", "max_steps", "total_steps"})
@@ -207,7 +297,7 @@ absl::Status Planner::ChooseData() {
     flags_["epochs"] = {"0"};
     flags_.erase("resume");
   } else if (!elsewhere) {
-    status = FindData(train, kTrain);
+    status = FindData(train, kTrain, kEval);
     if (!flags_.contains(train)) {
       status.Update(
           Refuse("there is nothing to train on: add a channel named "
@@ -220,14 +310,8 @@ absl::Status Planner::ChooseData() {
     flags_["validation_frequency"] = {"0"};
     return status;
   }
-  status.Update(FindData(eval, kEval));
-  // The SDK makes one channel of a single S3 address.
-  if (const auto only = channels_.Folder(kTrain); only && !pretrains) {
-    const std::optional<fs::path> file = FileNamed(*only, kEval);
-    const auto used = flags_.find(train);
-    if (file && (used == flags_.end() || used->second.back() != *file))
-      Default(eval, *file);
-  }
+  status.Update(FindData(eval, kEval, kTrain));
+  if (!pretrains) status.Update(FindEvaluationBesideTraining());
   if (!flags_.contains(eval) && !elsewhere &&
       (evaluates == true || trains == false)) {
     status.Update(
@@ -242,6 +326,8 @@ absl::Status Planner::ChooseRanks() {
   int gpus = -1;
   absl::Status status = ReadNumber("SM_NUM_GPUS", 0, kMaxSlots, gpus);
   if (gpus == 0) Default("device", "cpu");
+  // An image for CPUs should fail on such a host, not crawl.
+  if (CountVisibleGpus() > 0) Default("device", "cuda");
   Default("nproc_per_node",
           gpus < 0 ? "auto" : absl::StrCat(std::max(gpus, 1)));
   // Names alone may take a quarter of an hour to resolve.
@@ -268,9 +354,11 @@ absl::StatusOr<Plan> Planner::Make() && {
   PlaceOutputs();
   PlaceCheckpoints();
   LocateInputs();
-  absl::Status status = ChooseData();
+  absl::Status status = ChooseModel();
+  status.Update(ChooseData());
   status.Update(ChooseRanks());
   if (!status.ok()) return status;
+  RemarkOnUnusedFiles();
   plan_.command = {PreferSibling("halay-worker"), task_};
   for (const auto& [name, values] : flags_) {
     for (const std::string& value : values)
