@@ -326,7 +326,8 @@ def test_ci_runs_every_stage_and_fails_if_one_does(project):
     double = '[ "$HALAY_WERROR$HALAY_REQUIRE_ALL_TESTS" = ON1 ] && [ "$0 $*" != "$FAILING" ]'
     for name in ("test", "lint"):
         write_script(project.root / "tools" / name, double)
-    flags = ["--cpu", "--sanitize address", "--sanitize thread", "--cuda"]
+    flags = ["--cpu", "--cpu --platforms -m not long"]
+    flags += ["--sanitize address", "--sanitize thread", "--cuda"]
     stages = [*(f"tools/test {flag}" for flag in flags), "tools/lint"]
     for failing in ("", stages[1]):
         result = project.run(".ci/run", FAILING=failing)
