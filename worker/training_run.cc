@@ -272,7 +272,7 @@ void TrainingRun::ClearLeftovers() const {
   if (!meeting_.interrupted || !job_.leads()) return;
   // Tidying would rename a checkpoint that was set aside, and is being read.
   if (!resumed_ || resumed_->folder().extension() != ".replaced") {
-    TidyUp(CheckpointFolder(options_), identity_.name);
+    TidyUp(CheckpointFolder(options_), identity_.name, job_.id());
   }
   RemoveTemporaries(places_.results);
 }

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import time
@@ -83,11 +84,9 @@ class LaunchedJob(Job):
         assert not self.elastic, f"the job failed with {code}"
         assert self.excuses > 0, f"the job failed with {code}, for no reason"
         assert not self.processes(), "a process outlived the launcher"
-        # A frozen rank is named by the others, and a dead one by the launcher.
-        last = [line for line in self.log.read_text().splitlines() if line.startswith("halay: ")][
-            -1
-        ]
-        assert any(cause in last for cause in ("SIGKILL", "no heartbeat", "frozen")), last
+        # The launcher names a dead rank. The coordinator or else its peers name a frozen one.
+        last = re.findall("^halay: .*", self.log.read_text(), re.M)[-1]
+        assert re.search("SIGKILL|no heartbeat|frozen|was lost .*no answer came", last), last
         self.excuses = 0
         self.process = self.spawn([*self.launcher, *self.worker, "--resume"])
         return True

@@ -8,6 +8,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "absl/crc/crc32c.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
@@ -176,13 +178,23 @@ void Prune(const fs::path& folder, const RunIdentity& run, int64_t step,
   }
 }
 
-void TidyUp(const fs::path& folder, const std::string& run_name) {
+std::string AttemptPrefix(std::string_view job_id) {
+  if (job_id.empty()) return "";
+  return absl::StrCat(
+      absl::Hex(static_cast<uint32_t>(absl::ComputeCrc32c(job_id))), "-");
+}
+
+void TidyUp(const fs::path& folder, const std::string& run_name,
+            std::string_view job_id) {
+  const std::string own_draft = "." + AttemptPrefix(job_id);
   std::error_code ignored;
   for (const std::string& name : NamesIn(folder, ignored)) {
     const std::optional<Label> aside =
         name.ends_with(kAside) ? ParseName(name) : std::nullopt;
     const std::optional<Label> label = aside ? aside : ParsePartial(name);
-    if (!label || label->run_name != run_name) continue;
+    const bool of_job =
+        !aside && !job_id.empty() && absl::StrContains(name, own_draft);
+    if (!label || (label->run_name != run_name && !of_job)) continue;
     if (aside && !Checkpoint::IsOne(folder / NameOf(*aside))) {
       fs::rename(folder / name, folder / NameOf(*aside), ignored);
     } else {

@@ -46,7 +46,13 @@ void Prune(const std::filesystem::path& folder, const RunIdentity& run,
 
 // Clears away what ranks have left that died while they wrote, replaced or
 // removed the run's checkpoints. Nobody may be writing one. Ignores errors.
-void TidyUp(const std::filesystem::path& folder, const std::string& run_name);
+// A job whose ranks all died may have begun under another made-up name, so
+// drafts go by `job_id` too.
+void TidyUp(const std::filesystem::path& folder, const std::string& run_name,
+            std::string_view job_id = {});
+
+// What the attempts of an elastic job's drafts begin with. Empty without an id.
+std::string AttemptPrefix(std::string_view job_id);
 
 // The hidden folder in which all ranks write one checkpoint. Whichever rank
 // makes it is its keeper, so there is one on each file system, however the

@@ -34,7 +34,7 @@ std::string AgreeOnAttempt(const Job& job) {
     return absl::StrCat(absl::Hex(random()), absl::Hex(random()));
   });
   if (drawn.failure) throw std::runtime_error(*drawn.failure);
-  return drawn.results.front();
+  return AttemptPrefix(job.id()) + drawn.results.front();
 }
 
 void AddTo(Snapshot& snapshot, const at::Tensor& view) {

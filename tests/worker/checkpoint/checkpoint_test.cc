@@ -122,6 +122,15 @@ TEST_F(Folder, TidyingKeepsEveryWholeCheckpointAndOtherRunsDrafts) {
   EXPECT_THAT(Names(), ElementsAre(".b-step3.x.partial", "a-step1", "a-step2"));
 }
 
+TEST_F(Folder, TidyingKnowsAJobsDraftsUnderAnyName) {
+  const std::string others = ".b-step3." + AttemptPrefix("two") + "x.partial";
+  fs::create_directories(folder_ / others);
+  fs::create_directory(folder_ /
+                       (".c-step3." + AttemptPrefix("one") + "x.partial"));
+  TidyUp(folder_, "a", "one");
+  EXPECT_THAT(Names(), ElementsAre(others));
+}
+
 TEST_F(Folder, AStretchIsReadAcrossShards) {
   const Checkpoint saved = Checkpoint::Open(Save("", 1, 1, {0, 3, 4, 10}));
   std::vector<float> values(4);
