@@ -81,7 +81,7 @@ class User:
         assert trained.summary["world_size"] == 2
         assert trained.weights_hash
         assert trained.each("loss") == pytest.approx(built.each("loss"), abs=1e-4)
-        assert "Usage" in self.run("halay", "status", "--help")
+        assert "--watch" in self.run("halay", "status", "--help")
 
         said = self.run("halay", "run", "-np", 2, "--horovod", "python", "-c", PROGRAM)
         assert (said.count("horovod 2.0"), said.count("backend True")) == (2, 2)
