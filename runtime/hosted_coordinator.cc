@@ -87,7 +87,7 @@ absl::StatusOr<std::unique_ptr<HostedCoordinator>> HostedCoordinator::Start(
     int size, const coordinator::Address& address,
     const coordinator::Credentials& credentials, std::string preface) {
   auto server = std::make_unique<TickingServer>(std::move(preface));
-  const absl::Status status = server->Serve(size, address, credentials);
+  absl::Status status = server->Serve(size, address, credentials);
   if (!status.ok()) return status;
   return server;
 }

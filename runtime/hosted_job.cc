@@ -147,7 +147,7 @@ class HostedJobs {
     }
     meeting.address.port = (*coordinator)->port();
     if (one_machine) {
-      const absl::Status status = Desk(options).Open(meeting);
+      absl::Status status = Desk(options).Open(meeting);
       if (!status.ok()) return status;
     }
     job = {meeting, *std::move(coordinator)};
@@ -168,7 +168,7 @@ absl::Status AwaitRankZero(const SessionOptions& options,
                            absl::FunctionRef<absl::Status()> ask) {
   const absl::Time start = absl::Now();
   for (;;) {
-    const absl::Status status = ask();
+    absl::Status status = ask();
     if (status.ok()) return status;
     if (options.interrupted && options.interrupted()) {
       return absl::CancelledError("the start was interrupted");
@@ -209,7 +209,7 @@ absl::StatusOr<Meeting> MeetHostedJob(const SessionOptions& options) {
     static absl::NoDestructor<HostedJobs> jobs;
     return jobs->Host(options, std::move(meeting));
   }
-  const absl::Status status = AwaitRankZero(options, [&] {
+  absl::Status status = AwaitRankZero(options, [&] {
     return options.coordinator.empty()
                ? Desk(options).Ask(meeting)
                : network::Knock(meeting.address.host, meeting.address.port,

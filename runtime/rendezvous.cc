@@ -204,7 +204,7 @@ absl::StatusOr<Connections> Applicant::Run() {
   const absl::Time deadline = SteadyNow() + options_.start_timeout;
   for (;;) {
     again_ = false;
-    const absl::Status status = Attempt();
+    absl::Status status = Attempt();
     if (status.ok()) return std::move(connections_);
     if (!again_ || SteadyNow() > deadline) return status;
     connections_ = {};

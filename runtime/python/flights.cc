@@ -15,6 +15,7 @@ namespace halay::python {
 
 namespace py = pybind11;
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): try_emplace moves it.
 int64_t Flights::Start(const Communicator& communicator, TensorRequest request,
                        py::handle tensors, bool differentiable) {
   const auto earlier = latest_.find(Flight::NameOf(request));

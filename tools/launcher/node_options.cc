@@ -29,7 +29,7 @@ absl::StatusOr<int> CountNodeRanks(const Draft& draft, int nodes) {
     if (ranks == 0 && setting.value == "gpu")
       return Refuse(setting.typed, " is gpu, but nvidia-smi lists none");
   } else if (setting.value != "cpu") {
-    const absl::Status status = setting.ToNumber(1, kMaxSlots, ranks);
+    absl::Status status = setting.ToNumber(1, kMaxSlots, ranks);
     if (!status.ok()) return status;
   }
   return std::max(ranks, 1);
@@ -102,7 +102,7 @@ absl::Status FinishNode(Draft& draft) {
   }
   int seconds = 0;
   if (!draft.environment.contains(kStartTimeoutVariable)) {
-    const absl::Status status =
+    absl::Status status =
         ReadNumber(kStartTimeoutVariable, 1, kLongestStartSeconds, seconds);
     if (!status.ok()) return status;
   }

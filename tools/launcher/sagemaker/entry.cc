@@ -100,7 +100,7 @@ absl::StatusOr<int> Train(const fs::path& root, const fs::path& failure,
                           std::span<const std::string> words) {
   absl::StatusOr<Platform> platform = ReadPlatform(root);
   if (!platform.ok()) return platform.status();
-  const absl::Status status = Override(words, platform->hyperparameters);
+  absl::Status status = Override(words, platform->hyperparameters);
   if (!status.ok()) return status;
   const absl::StatusOr<Plan> plan = MakePlan(*platform);
   if (!plan.ok()) return plan.status();

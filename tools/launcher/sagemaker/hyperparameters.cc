@@ -98,7 +98,7 @@ absl::StatusOr<Hyperparameters> DecodeHyperparameters(const Json& file) {
   Hyperparameters given;
   for (const auto& [name, value] : file.items()) {
     // Only a file written by hand holds anything but strings.
-    const absl::Status status = Set(name, TextOf(value), given);
+    absl::Status status = Set(name, TextOf(value), given);
     if (!status.ok()) return status;
   }
   return given;
