@@ -23,7 +23,8 @@ absl::StatusOr<std::string> FindPythonPackage() {
   if (std::filesystem::is_directory(built / kShim, error))
     return absl::StrCat((built / kShim).string(), ":", built.string());
   const std::filesystem::path installed = prefix / "share" / "halay" / kShim;
-  if (std::filesystem::is_directory(installed, error)) return installed;
+  if (std::filesystem::is_directory(installed, error))
+    return installed.string();
   return absl::NotFoundError(absl::StrCat("Halay's Python package is not in ",
                                           built.string(),
                                           "; build with HALAY_PYTHON=ON"));

@@ -5,7 +5,6 @@
 #define HALAY_WORKER_ELASTIC_PACKING_H_
 
 #include <cstddef>
-#include <cstring>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -63,7 +62,7 @@ class Unpacker {
   void Take(T& value) {
     if constexpr (Plain<T>) {
       Require(sizeof(T));
-      std::memcpy(&value, bytes_.data(), sizeof(T));
+      bytes_.copy(reinterpret_cast<char*>(&value), sizeof(T));
       bytes_.remove_prefix(sizeof(T));
     } else if constexpr (requires { value.resize(0); }) {
       size_t size = 0;
