@@ -50,4 +50,7 @@ if(HALAY_CUDA_ROOT)
     cmake_path(GET package FILENAME name)
     file(CREATE_LINK "${package}" "${folder}/${name}" SYMBOLIC)
   endforeach()
+  # That PyTorch expects the interpreter's own search path to find this one.
+  file(CONFIGURE OUTPUT "${folder}/sitecustomize.py" CONTENT
+       "import ctypes\n\nctypes.CDLL(r\"${HALAY_CUDA_ROOT}/lib/libcudart.so.12\")\n")
 endif()
