@@ -60,7 +60,7 @@ def running(command: list[str], log: Path) -> Iterator[Callable[[], list[str]]]:
         try:
             yield await_line
         finally:
-            job.send_signal(signal.SIGINT)
+            job.terminate()  # A run in the background would ignore SIGINT.
 
 
 def seconds_to_recover(
