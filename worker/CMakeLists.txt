@@ -6,7 +6,8 @@ halay_library(halay_worker
           interruption.cc job.cc
           labelled_data.cc memory.cc metrics.cc model_source.cc output_dir.cc
           optimizer_setup.cc predict.cc prediction_table.cc rank_report.cc
-          run_places.cc run_settings.cc trainer.cc training_run.cc
+          run_places.cc run_settings.cc starting_point.cc trainer.cc
+          training_run.cc
   DEPS absl::crc32c absl::str_format absl::strings absl::time CLI11::CLI11 halay_data halay_hub halay_models halay_tokenizer halay_torch nlohmann_json::nlohmann_json
        OpenSSL::Crypto)
 

@@ -1,5 +1,5 @@
-// What all training commands do around the loop: folders, resumption, the first
-// weights, reports and the saved model.
+// What all training commands do around the loop: folders, the first weights,
+// reports and the saved model.
 
 #ifndef HALAY_WORKER_TRAINING_RUN_H_
 #define HALAY_WORKER_TRAINING_RUN_H_
@@ -8,19 +8,17 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "models/model.h"
-#include "worker/checkpoint/checkpoint.h"
 #include "worker/elastic/carryover.h"
-#include "worker/elastic/hand_over.h"
 #include "worker/job.h"
 #include "worker/model_source.h"
 #include "worker/options.h"
 #include "worker/report/reporter.h"
 #include "worker/run_places.h"
+#include "worker/starting_point.h"
 #include "worker/task.h"
 
 namespace halay::worker {
@@ -37,11 +35,15 @@ class TrainingRun {
 
   // The one that training goes on from, or the run's newest if it goes on from
   // memory. No collective.
-  std::optional<std::filesystem::path> LatestCheckpoint() const;
+  std::optional<std::filesystem::path> LatestCheckpoint() const {
+    return start_.LatestCheckpoint();
+  }
 
   // Says what the training data is, such as its number of rows. Returns where
   // to go on in it. Must come before Train.
-  DataPlace DescribeData(const std::vector<Setting>& facts);
+  DataPlace DescribeData(const std::vector<Setting>& facts) {
+    return start_.DescribeData(facts);
+  }
 
   // Fills `model` from `source` or the checkpoint, trains it, and writes
   // everything. A dry run only prints what that would need.
@@ -51,20 +53,9 @@ class TrainingRun {
   void Evaluate(const ModelSource& source, models::Model& model, Task& task);
 
  private:
-  // For people: why `other` is not this run. Empty if it is.
-  std::vector<std::string> Unlikeness(const RunIdentity& other) const;
-  bool IsOwn(const RunIdentity& other) const;
-  std::optional<Checkpoint> FindNewestOwn() const;
-  std::optional<Checkpoint> OpenGivenCheckpoint() const;
-  void FindResumed();
-  void NameRun();
-  DataPlace DescribeResumedData(const std::vector<Setting>& facts) const;
-  int64_t StepsDone() const;
-  void TakeUpProgress();
   void ClearLeftovers() const;
   std::unique_ptr<Reporter> OpenReports(const MemoryPlanner& planner,
                                         int64_t kept_steps);
-  void RecordPlan(const MemoryPlanner& planner);
   void FillWeights(const ModelSource& source, const models::Model& model,
                    UnitOptimizer& optimizer) const;
   void WithinMemory(const models::Model& model, const Task& task, bool trains,
@@ -79,11 +70,7 @@ class TrainingRun {
   const Job& job_;
   const Options& options_;
   Carryover& kept_;
-  Meeting meeting_;
-  DataPlace data_place_;
-  RunIdentity identity_;
-  std::optional<Checkpoint> resumed_;
-  bool found_by_resume_ = false;  // And not named by --checkpoint_path.
+  StartingPoint start_;
   RunPlaces places_;
 };
 
