@@ -57,6 +57,11 @@ std::vector<Setting> EpochTask::DescribeRows() const {
            absl::StrCat(absl::Hex(static_cast<uint32_t>(checksum)))}};
 }
 
+std::optional<std::vector<int64_t>> EpochTask::WordsOf(int64_t index) {
+  const std::span<const int64_t> rows = batches_.RowsOf(index);
+  return Pack({rows.begin(), rows.end()}, /*dropout_key=*/0).ids;
+}
+
 MetricShares EpochTask::RunStep(const Step& step) {
   const std::span<const int64_t> all = batches_.RowsOf(step.index);
   const auto global_count = static_cast<double>(all.size());

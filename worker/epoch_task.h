@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "models/model.h"
@@ -20,6 +21,7 @@ class EpochTask : public Task {
  public:
   int64_t steps_per_epoch() const final { return batches_.steps_per_epoch(); }
   MetricShares RunStep(const Step& step) final;
+  std::optional<std::vector<int64_t>> WordsOf(int64_t index) final;
   TrainingShapes LargestTrainingBatch(int micro_batches, int ranks) const final;
 
   // What tells these training rows from others, for TrainingRun::DescribeData.

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -64,6 +65,11 @@ class Task {
   // Runs forward and backward on each of this rank's micro-batches. Must not
   // wait for the device. Either of the last two steps may be run again.
   virtual MetricShares RunStep(const Step& step) = 0;
+
+  // The token ids of that step on all ranks, if this rank can know them.
+  virtual std::optional<std::vector<int64_t>> WordsOf(int64_t /*index*/) {
+    return std::nullopt;
+  }
 
   // The metrics of the whole job; none if there is nothing to evaluate on.
   // Throws Stopped if it is interrupted.

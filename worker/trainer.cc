@@ -17,18 +17,17 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "models/hub/progress_line.h"
 #include "models/input_error.h"
 #include "models/kernels/gpu.h"
 #include "runtime/torch/error.h"
 #include "worker/deepspeed/rules.h"
-#include "worker/deepspeed/wall_clock_breakdown.h"
 #include "worker/elastic/attempts.h"
 #include "worker/health/overflow_trace.h"
 #include "worker/health/replica_check.h"
 #include "worker/optimizer_setup.h"
 #include "worker/rate_schedule.h"
 #include "worker/readback.h"
+#include "worker/report/step_display.h"
 
 namespace halay::worker {
 namespace {
@@ -67,7 +66,11 @@ class Trainer::Loop {
         steps_(options_.max_steps.value_or(options_.epochs * epoch_steps_)),
         schedule_(options_, steps_),
         updates_(optimizer_.updates()),
-        breakdown_(around.steps_done),
+        display_(job_, options_.deepspeed.get(),
+                 {.steps_done = around.steps_done,
+                  .steps = steps_,
+                  .has_epochs = epoch_steps_ > 0,
+                  .has_log = around.reporter != nullptr}),
         replicas_(job_, trainer.model_),
         elastic_(around.kept != nullptr && job_.session().elastic()),
         summary_{.steps = steps_} {}
@@ -126,12 +129,12 @@ class Trainer::Loop {
   double RateOf(int64_t number) const;
   void Report(int64_t number);
   MetricShares RunPasses(int64_t number, models::UnitObserver& observer);
+  void Foresee(int64_t number);
   StartedStep Start(int64_t number);
   // Throws unless skipping the step may help.
   void JudgeOverflow(const StartedStep& step, double loss, double scale);
   // Waits for the step, and returns its metrics over all ranks.
   Metrics Read(const StartedStep& step);
-  void Show(const StepReport& report);
   // Returns nothing if `measure` is interrupted.
   Metrics Measure(absl::FunctionRef<Metrics()> measure);
   void Evaluate(StepReport& report);
@@ -159,11 +162,10 @@ class Trainer::Loop {
   int64_t steps_;
   RateSchedule schedule_;
   Readback updates_;  // Kept current only if the schedule counts them.
-  WallClockBreakdown breakdown_;
+  StepDisplay display_;
   ReplicaCheck replicas_;
   const bool elastic_;
   RunSummary summary_;
-  std::optional<models::ProgressLine> progress_;
   // A step's time runs from the end of the step or pause before it.
   Clock::time_point mark_ = Clock::now();
   StepTotals all_;
@@ -188,7 +190,7 @@ void Trainer::Loop::Announce() {
   if (!schedule_.reaches_peak()) {
     job_.Say("the run ends within its warm-up; see --warmup_steps");
   }
-  if (job_.leads()) progress_.emplace(around_.activity, steps_, "steps");
+  display_.Begin(around_.activity);
 }
 
 // Waits only for the step before, so a GPU still has this one's passes to run.
@@ -224,6 +226,14 @@ MetricShares Trainer::Loop::RunPasses(int64_t number,
                         .micro_batches = options_.micro_batches});
 }
 
+void Trainer::Loop::Foresee(int64_t number) {
+  constexpr int kWordTable = 0;  // Every model's first parameter.
+  if (number > steps_ || !optimizer_.UsesForesight(kWordTable)) return;
+  if (const auto words = task_.WordsOf(number - 1)) {
+    optimizer_.ForeseeRows(kWordTable, *words);
+  }
+}
+
 Trainer::Loop::StartedStep Trainer::Loop::Start(int64_t number) {
   Report(number);
   const at::Tensor scale = optimizer_.loss_scale().to(at::kDouble).view({1});
@@ -237,6 +247,7 @@ Trainer::Loop::StartedStep Trainer::Loop::Start(int64_t number) {
   // Before the update, so that whoever has taken the step knows them.
   std::vector<std::vector<int64_t>> examples;
   if (options_.logs_examples) examples = GatherExamples(job_, shares.examples);
+  Foresee(number + 1);
   optimizer_.WaitForGradients();
   trainer_.ledger_.Enter(Phase::kOptimizer);
   const ScopedSpan span(job_.session().timeline(), Activity::kOptimizer,
@@ -323,34 +334,6 @@ Metrics Trainer::Loop::Read(const StartedStep& step) {
   metrics.push_back(
       {"seconds", std::chrono::duration<double>(mark_ - start).count()});
   return metrics;
-}
-
-void Trainer::Loop::Show(const StepReport& report) {
-  if (!progress_) return;
-  const Metrics& metrics = report.train;
-  const DeepSpeedRules* rules = options_.deepspeed.get();
-  const int64_t printing = rules != nullptr ? rules->steps_per_print : 0;
-  const bool logs = report.logged && around_.reporter != nullptr;
-  // A run without epochs has no other lines to follow it by.
-  const bool prints =
-      printing > 0 ? IsDue(printing, report.step) : logs && epoch_steps_ == 0;
-  if (prints || logs) {
-    const std::string line =
-        absl::StrCat("step ", report.step, ": ", Describe(metrics));
-    if (prints) {
-      job_.Say(line);
-    } else {
-      job_.Log(line);
-    }
-  }
-  if (rules != nullptr && rules->wall_clock_breakdown &&
-      (printing > 0 ? prints : logs)) {
-    job_.Say(breakdown_.LineAt(report.step, trainer_.ledger_.booked()));
-  }
-  progress_->Update(report.step, absl::StrFormat("loss %.4f, %.1f samples/s",
-                                                 ValueOf(metrics, "loss"),
-                                                 speed().samples_per_second()));
-  if (report.step == steps_) progress_->Finish();
 }
 
 Metrics Trainer::Loop::Measure(absl::FunctionRef<Metrics()> measure) {
@@ -458,7 +441,8 @@ void Trainer::Loop::Finish(const StartedStep& step, bool pauses) {
   StepReport& report =
       options_.atomic_steps ? around_.kept->Commit(own, optimizer_) : own;
   Count(step, report);
-  Show(report);
+  display_.Show(report, trainer_.ledger_.booked(),
+                speed().samples_per_second());
   if (ComparesReplicas(number)) replicas_.Run(number);
   Conclude(report);
   if (options_.atomic_steps) around_.kept->RefreshDataPlace(job_, task_);

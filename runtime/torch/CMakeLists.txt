@@ -1,8 +1,8 @@
 halay_library(halay_torch
   SOURCES adamw.cc bucket_plan.cc buffer_pool.cc collectives.cc lamb.cc
-          loss_scale.cc replicated_values.cc split_values.cc sum_of_squares.cc
-          unit_context.cc unit_gradients.cc unit_optimizer.cc unit_plan.cc
-          unit_sequence.cc unit_update.cc workspace.cc
+          loss_scale.cc replicated_values.cc row_exchange.cc split_values.cc
+          sum_of_squares.cc unit_context.cc unit_gradients.cc unit_optimizer.cc
+          unit_plan.cc unit_sequence.cc unit_update.cc workspace.cc
   DEPS absl::function_ref absl::strings absl::synchronization deps::torch halay)
 # A square root that may set errno is not vectorised.
 set_source_files_properties(lamb.cc PROPERTIES COMPILE_OPTIONS -fno-math-errno)

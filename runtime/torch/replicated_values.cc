@@ -78,6 +78,10 @@ class ReplicatedValues final : public UnitValues {
     Bucket& bucket = buckets_[index];
     if (offloads()) Cut(bucket.whole, plan.updated).copy_(bucket.updated);
     if (!context_.plan.splits_state()) return;
+    if (context_.TravelsByRows(index)) {
+      context_.rows->AllGather(bucket.whole);
+      return;
+    }
     bucket.transfer = context_.Submit(CollectiveKind::kAllGather,
                                       "values from " + plan.name, bucket.whole);
   }

@@ -6,10 +6,12 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "runtime/session.h"
 #include "runtime/torch/buffer_pool.h"
+#include "runtime/torch/row_exchange.h"
 #include "runtime/torch/unit_optimizer.h"
 #include "runtime/torch/unit_plan.h"
 #include "runtime/torch/workspace.h"
@@ -32,6 +34,10 @@ struct UnitContext {
     return layout.parameters[parameter].value;
   }
 
+  bool TravelsByRows(int bucket) const {
+    return rows != nullptr && rows->bucket() == bucket;
+  }
+
   // Flat and undefined, where the optimizer runs.
   at::Tensor NewState(int64_t count) const;
 
@@ -50,6 +56,9 @@ struct UnitContext {
   const UnitPlan plan;
   BufferPool pool;
   Workspace workspace;
+  // Unless null, the only rows of a table that are up to date, and that get a
+  // gradient. It changes just before an update.
+  std::unique_ptr<RowExchange> rows;
 };
 
 // Throws c10::Error for options that contradict each other.

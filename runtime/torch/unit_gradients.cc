@@ -95,6 +95,7 @@ void UnitGradients::Send(int index) {
   Bucket& bucket = buckets_[index];
   bucket.sent = true;
   bucket.sender = unit_;
+  if (context_.TravelsByRows(index)) return;  // That waits, so Collect does it.
   bucket.exchange =
       context_.Submit(plan_.splits_state() ? CollectiveKind::kReduceScatter
                                            : CollectiveKind::kAllreduce,
@@ -105,6 +106,7 @@ void UnitGradients::Send(int index) {
 void UnitGradients::Collect(int index) {
   Bucket& bucket = buckets_[index];
   if (!bucket.sent) return;
+  if (context_.TravelsByRows(index)) context_.rows->ReduceScatter(bucket.whole);
   WaitOn(context_.device, bucket.exchange);
   bucket.sent = false;
   if (!bucket.sum.defined()) return;

@@ -9,11 +9,13 @@
 #include <iterator>
 #include <limits>
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
 #include "runtime/torch/collectives.h"
 #include "runtime/torch/error.h"
+#include "runtime/torch/row_exchange.h"
 #include "runtime/torch/sum_of_squares.h"
 #include "runtime/torch/unit_context.h"
 #include "runtime/torch/unit_gradients.h"
@@ -104,6 +106,7 @@ UnitOptimizer::~UnitOptimizer() = default;
 void UnitOptimizer::SetValues(absl::FunctionRef<void(int)> write) {
   TORCH_CHECK(!in_step_, "values cannot be set during a step");
   const at::NoGradGuard no_grad;
+  PublishAllRows();
   values_->Fill(write);
 }
 
@@ -111,6 +114,11 @@ void UnitOptimizer::BroadcastOnce() {
   if (std::exchange(started_, true)) return;
   values_->Start();
   update_->BroadcastMoments();
+}
+
+void UnitOptimizer::PublishAllRows() {
+  const std::unique_ptr<RowExchange> rows = std::move(context_->rows);
+  if (rows != nullptr) values_->Publish(rows->bucket());
 }
 
 void UnitOptimizer::BeginStep(int micro_batches) {
@@ -130,6 +138,8 @@ bool UnitOptimizer::AnyRankEvaluates(bool this_rank) const {
 }
 
 void UnitOptimizer::EnterForward(int unit) {
+  TORCH_CHECK(in_step_ || context_->rows == nullptr,
+              "after ForeseeRows, an evaluation must follow Synchronize");
   if (!in_step_ && unit == 0) AnyRankEvaluates(/*this_rank=*/true);
   const UnitPlan& plan = context_->plan;
   values_->Need(plan.Reads({unit}), plan.ReadsAfter({unit}, in_step_));
@@ -165,6 +175,22 @@ void UnitOptimizer::LeaveBackward(int unit) {
   values_->KeepOnly(context_->plan.ReadsAfter({unit, /*backward=*/true},
                                               /*training=*/true));
   gradients_->Leave(unit);
+}
+
+bool UnitOptimizer::UsesForesight(int parameter) const {
+  return RowExchange::Suits(*context_, parameter);
+}
+
+// The first call leaves the bucket to travel whole, so that both ways are
+// negotiated from the first step on, and neither needs the coordinator later.
+void UnitOptimizer::ForeseeRows(int parameter, std::span<const int64_t> rows) {
+  TORCH_CHECK(in_step_, "rows are foreseen during the step before theirs");
+  if (!UsesForesight(parameter)) return;
+  if (std::exchange(rows_rehearsed_, true)) {
+    next_rows_ = RowExchange::Make(*context_, parameter, rows);
+  } else {
+    RowExchange::Rehearse(*context_, parameter);
+  }
 }
 
 void UnitOptimizer::WaitForGradients() { gradients_->WaitForAll(); }
@@ -234,6 +260,7 @@ at::Tensor UnitOptimizer::Step(double learning_rate, const at::Tensor& shares) {
   values_->Settle();  // Peers may still read the old values.
   if (context_->options.atomic_steps) ConfirmExchange(totals);
   const AdamWStep step = NextUpdate(learning_rate, norm);
+  context_->rows = std::move(next_rows_);
   update_->Apply(step);
   loss_scale_.Update(step.skip);  // Last: the step's divisor may be the scale.
   gradients_->EndStep();
@@ -243,12 +270,14 @@ at::Tensor UnitOptimizer::Step(double learning_rate, const at::Tensor& shares) {
 
 void UnitOptimizer::Synchronize() {
   BroadcastOnce();
+  PublishAllRows();
   values_->Settle();
 }
 
 void UnitOptimizer::Gather(int parameter) {
   TORCH_CHECK(!in_step_, "values cannot be gathered during a step");
   BroadcastOnce();
+  PublishAllRows();
   const std::array bucket = {context_->plan.PlaceOf(parameter).bucket};
   values_->KeepOnly(bucket);
   values_->Need(bucket, {});

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -19,6 +20,7 @@
 
 namespace halay {
 
+class RowExchange;
 struct UnitContext;
 class UnitGradients;
 class UnitUpdate;
@@ -156,6 +158,16 @@ class UnitOptimizer {
   // The two Leave calls give memory back, and may be left out below stage 2.
   void LeaveBackward(int unit);
 
+  // Optional, before Step: promises that the next step looks up only these rows
+  // of an embedding table, on all ranks together, which all give the same ones.
+  // Then only they travel, as values and as gradients, and no result changes.
+  // The other rows are out of date until Synchronize, which must come before an
+  // evaluation. It has no effect unless UsesForesight.
+  void ForeseeRows(int parameter, std::span<const int64_t> rows);
+  // True on the host at stages 1 and 2, without compression, for a large table
+  // that one unit uses.
+  bool UsesForesight(int parameter) const;
+
   // Optional, before Step: tells the wait for other ranks apart from the
   // update.
   void WaitForGradients();
@@ -209,6 +221,7 @@ class UnitOptimizer {
 
  private:
   void BroadcastOnce();
+  void PublishAllRows();
   bool AnyRankEvaluates(bool this_rank) const;
   void ConfirmExchange(const at::Tensor& totals) const;
   at::Tensor ClipAndSendOwnGradient();
@@ -219,6 +232,8 @@ class UnitOptimizer {
   std::unique_ptr<UnitValues> values_;
   std::unique_ptr<UnitGradients> gradients_;
   std::unique_ptr<UnitUpdate> update_;
+  std::unique_ptr<RowExchange> next_rows_;
+  bool rows_rehearsed_ = false;
   bool started_ = false;
   bool in_step_ = false;
   at::Tensor updates_;  // Only the device knows.

@@ -4,8 +4,10 @@ import os
 import re
 
 import pytest
+import transformers as hf
 
 from tests.support.jobs import EVAL, TRAIN, kill_rank_one, read_table, write_table
+from tests.support.small_models import save_small_model
 
 GLOBAL_BATCH = 12
 
@@ -17,9 +19,9 @@ def train(classify, small_bert, tmp_path_factory):
 
     def run(ranks, micro_batches=1, **flags):
         defaults = {"dropout": 0, "epochs": 2, "learning_rate": 1e-3, "weight_decay": 0.1}
+        defaults |= {"model_name": small_bert}
         return classify(
             ranks=ranks,
-            model_name=small_bert,
             train_file=file,
             eval_file=EVAL,
             max_grad_norm=1,
@@ -57,6 +59,17 @@ def test_several_hosts(train, alone, ranks, ranks_per_host, stage):
     run = train(ranks, **flags)
     assert_same_training(run, alone)
     assert train(ranks, **flags).weights_hash == run.weights_hash
+
+
+def test_a_large_table_travels_by_rows_and_no_bit_changes(train, tmp_path):
+    model = save_small_model(tmp_path / "model", "bert", hf.AutoModel, vocab_size=40_000)
+    flags = {"model_name": model, "micro_batches": 2, "checkpoint_frequency": 7}
+    flags |= {"env": os.environ | {"HALAY_RANKS_PER_HOST": "2"}}
+    by_rows = train(3, timeline=tmp_path / "trace.json", **flags)
+    whole = train(3, zero_stage=0, **flags)
+    assert by_rows.weights_hash == whole.weights_hash
+    assert by_rows.summary["eval"] == whole.summary["eval"]
+    assert (tmp_path / "trace.json").read_text().count("rows of gradients") > len(by_rows.steps)
 
 
 def test_accumulation(train, alone):
