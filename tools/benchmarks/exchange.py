@@ -5,19 +5,17 @@ tools/env on an otherwise idle machine. docs/halay-bench.md gives the method.
 """
 
 import argparse
-import operator
-import signal
 import statistics
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from exchange_peers import systems
-from exchange_peers.commands import report_in, run
+from exchange_peers.commands import exit_on_signals, report_in, run
 from exchange_peers.systems import BARE, BERT, GLOO, HALAY, HOROVOD, ONE_FLOAT, OPEN_MPI, Times
+from targets import Target, print_table
 
 SIZES_OF_PART = {
     "gradients": [BERT, systems.SMALL_TENSORS],
@@ -25,27 +23,6 @@ SIZES_OF_PART = {
     "scalar": [ONE_FLOAT],
 }
 LINK_SIZE = "64MiB"
-RELATIONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-
-
-@dataclass(frozen=True)
-class Target:
-    what: str
-    figure: float
-    relation: str
-    bound: float
-
-    def cells(self) -> list[str]:
-        verdict = "met" if RELATIONS[self.relation](self.figure, self.bound) else "MISSED"
-        return [self.what, f"{self.figure:.2f}", f"{self.relation} {self.bound}", verdict]
-
-
-def print_table(title: str, rows: Sequence[Sequence[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    print(f"\n{title}")
-    for first, *rest in rows:
-        cells = (cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))
-        print("  ".join([first.ljust(widths[0]), *cells]).rstrip(), flush=True)
 
 
 def take_turns(script: Path, sizes: list[str], repeats: int, scratch: Path) -> list[Times]:
@@ -164,9 +141,7 @@ def main() -> None:
         parser.error(f"{script} does not exist")
     if args.repeats < 1:
         parser.error("--repeats must be at least 1")
-    # Leaving by an exception removes the namespaces and stops the ranks.
-    for number in (signal.SIGHUP, signal.SIGTERM):
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    exit_on_signals()
     compare(script, args.parts, args.repeats)
 
 

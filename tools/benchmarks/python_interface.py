@@ -9,10 +9,10 @@ import statistics
 import sys
 from pathlib import Path
 
-from exchange import print_table
 from exchange_peers import systems
 from exchange_peers.systems import GLOO, HOROVOD, PYTHON_CASES
-from training import TORCHRUN, peak_pss_mib, run
+from targets import print_table
+from training_parts.jobs import TORCHRUN, peak_pss_mib, run
 
 HALAY = "halay.torch"
 # Without the launcher's tags, so that rank 0's report is a line of JSON.

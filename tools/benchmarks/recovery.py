@@ -18,7 +18,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from training import WARM_UP_STEPS, halay_command, halay_speed, mrpc_job
+from training_parts.jobs import WARM_UP_STEPS, halay_command, halay_speed, mrpc_job
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 RANKS = 3

@@ -11,7 +11,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from training import BERT, TORCHRUN, halay_command, halay_speed, mrpc_job, peak_pss_mib, run
+from training_parts.jobs import (
+    BERT,
+    TORCHRUN,
+    halay_command,
+    halay_speed,
+    mrpc_job,
+    peak_pss_mib,
+    run,
+)
 
 HERE = Path(__file__).resolve().parent
 

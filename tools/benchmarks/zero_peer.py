@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 import transformers as hf
-from training import WARM_UP_STEPS
+from training_parts.jobs import WARM_UP_STEPS
 
 BATCH = 16
 

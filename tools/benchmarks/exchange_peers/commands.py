@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import threading
@@ -14,6 +15,12 @@ from typing import Any
 PATIENCE_SECONDS = 600
 
 type Command = Sequence[str | Path]
+
+
+def exit_on_signals() -> None:
+    """Leaving by an exception removes the namespaces and stops the ranks."""
+    for number in (signal.SIGHUP, signal.SIGTERM):
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
 
 
 @contextlib.contextmanager

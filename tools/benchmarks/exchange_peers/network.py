@@ -20,6 +20,7 @@ DEVICE = "veth0"
 @dataclass(frozen=True)
 class Namespace:
     name: str
+    address: str
 
     def command(self, *words: str) -> list[str]:
         return ["ip", "netns", "exec", self.name, *words]
@@ -59,15 +60,17 @@ def linked_namespaces() -> Iterator[tuple[Namespace, Namespace]]:
     if os.geteuid() != 0:
         sys.exit("Open MPI and the link need network namespaces, and so root; see --parts")
     with contextlib.ExitStack() as cleanup:
-        first, second = (Namespace(f"halay-exchange-{os.getpid()}-{side}") for side in "ab")
+        # From the range that RFC 2544 sets aside for benchmarks.
+        first, second = (
+            Namespace(f"halay-exchange-{os.getpid()}-{host}", f"198.18.0.{host}") for host in (1, 2)
+        )
         for side in (first, second):
             run(["ip", "netns", "add", side.name])
             cleanup.callback(run, ["ip", "netns", "delete", side.name])
         peer = ["peer", "name", DEVICE, "netns", second.name]
         run(["ip", "-n", first.name, "link", "add", DEVICE, "type", "veth", *peer])
-        for host, side in enumerate((first, second), start=1):
-            # From the range that RFC 2544 sets aside for benchmarks.
-            run(["ip", "-n", side.name, "address", "add", f"198.18.0.{host}/30", "dev", DEVICE])
+        for side in (first, second):
+            run(["ip", "-n", side.name, "address", "add", f"{side.address}/30", "dev", DEVICE])
             for device in ("lo", DEVICE):
                 run(["ip", "-n", side.name, "link", "set", device, "up"])
         first.await_carrier()

@@ -9,7 +9,6 @@ import socket
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from exchange_peers import network
 from exchange_peers.commands import finish, report_in, run, run_until_report, started
@@ -113,9 +112,13 @@ def time_open_mpi(environment: Path, program: Path, sizes: Sequence[str]) -> Tim
     return times
 
 
-def run_across(sides: Sequence[network.Namespace], flags: list[str]) -> dict[str, Any]:
-    """Runs halay-bench with one rank in each namespace, as if on two hosts."""
+def on_own_core(rank: int, command: Sequence[str]) -> list[str]:
     cores = sorted(os.sched_getaffinity(0))
+    return ["taskset", "-c", str(cores[rank % len(cores)]), *command]
+
+
+def run_across(sides: Sequence[network.Namespace], program: list[str]) -> str:
+    """Runs one rank in each namespace, as if on two hosts. Returns what rank 0 printed."""
     with contextlib.ExitStack() as stack:
         coordinator = stack.enter_context(started(["halay-coordinator", "--size", "2"]))
         assert coordinator.stdout is not None
@@ -131,10 +134,10 @@ def run_across(sides: Sequence[network.Namespace], flags: list[str]) -> dict[str
                 "HALAY_COORDINATOR": stack.enter_context(network.relayed(side, port)),
                 "UCX_NET_DEVICES": network.DEVICE,
             }
-            command = side.command("taskset", "-c", str(cores[rank % len(cores)]), "halay-bench")
-            ranks.append(stack.enter_context(started([*command, *flags], variables)))
+            command = side.command(*on_own_core(rank, program))
+            ranks.append(stack.enter_context(started(command, variables)))
         outputs = [finish(process) for process in ranks]
-    return report_in(outputs[0])
+    return outputs[0]
 
 
 def time_link(size: str, compression: str) -> dict[str, float]:
@@ -143,7 +146,8 @@ def time_link(size: str, compression: str) -> dict[str, float]:
     with network.linked_namespaces() as sides:
         for side in sides:
             side.limit(LINK_BITS_PER_SECOND)
-        (row,) = run_across(sides, [*flags, "--rounds", "5", *size_flags([size])])["collectives"]
+        output = run_across(sides, ["halay-bench", *flags, "--rounds", "5", *size_flags([size])])
+        (row,) = report_in(output)["collectives"]
         sent = [side.bytes_sent() / (WARM_UP_ROUNDS + row["rounds"]) for side in sides]
     payload = row["bytes"] if compression == "none" else row["bytes"] / 2
     if min(sent) < payload:

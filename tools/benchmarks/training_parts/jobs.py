@@ -1,20 +1,16 @@
-"""Trains with Halay and with PyTorch's DDP, turn by turn.
+"""Halay's side of the peers' workloads: two ranks of one thread, on the peers' own rows."""
 
-`mrpc` fine-tunes BERT-base on the same rows, and `albert` pretrains ALBERT-base on full sequences.
-Both sides get two ranks of one thread, and random weights. Speed is the median over the rounds.
-Memory is measured in runs of its own, because sampling it costs time.
-"""
-
-import argparse
 import json
 import os
 import random
-import statistics
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+from exchange_peers import commands
+from exchange_peers.systems import HALAY_RUN
 
 RANKS = 2
 WARM_UP_STEPS = 2
@@ -35,30 +31,70 @@ def run(command: list[str]) -> dict[str, float]:
     return merged
 
 
+def fetch(model: str) -> str:
+    """Returns its folder in the cache."""
+    return commands.run(["halay-worker", "fetch", "--model_name", model]).splitlines()[-1]
+
+
 def peak_pss_mib(peers: Path, command: list[str]) -> float:
     return run([sys.executable, str(peers / "peak_memory.py"), *command])["peak_pss_mib"]
 
 
+def worker_command(job: list[str], steps: int, scratch: Path) -> list[str]:
+    worker = ["halay-worker", *job, "--threads", "1", "--device", "cpu", "--shuffle=false"]
+    worker += ["--max_steps", str(WARM_UP_STEPS + steps), "--checkpoint_frequency", "0"]
+    return [*worker, "--output_dir", str(scratch)]
+
+
 def halay_command(job: list[str], steps: int, scratch: Path) -> list[str]:
-    halay = ["halay", "run", "-np", str(RANKS), "halay-worker", *job]
-    halay += ["--threads", "1", "--device", "cpu", "--shuffle=false", "--output_dir", str(scratch)]
-    return [*halay, "--max_steps", str(WARM_UP_STEPS + steps), "--checkpoint_frequency", "0"]
+    return [*HALAY_RUN, *worker_command(job, steps, scratch)]
+
+
+def summary_in(folder: Path) -> dict[str, Any]:
+    summary: dict[str, Any] = json.loads((folder / "summary.json").read_text())
+    return summary
+
+
+def timed_steps_in(folder: Path) -> list[dict[str, float]]:
+    lines = (folder / "metrics.jsonl").read_text().splitlines()
+    return [json.loads(line) for line in lines[WARM_UP_STEPS:]]
 
 
 def halay_speed(command: list[str], scratch: Path) -> float:
     run(command)
-    return float(json.loads((scratch / "summary.json").read_text())["samples_per_second"])
+    return float(summary_in(scratch)["samples_per_second"])
+
+
+def read_rows(file: Path) -> tuple[str, list[str]]:
+    """Returns a TSV file's header and its other lines."""
+    header, *rows = file.read_text(encoding="utf-8-sig").rstrip("\n").split("\n")
+    return header, rows
+
+
+def write_rows(file: Path, header: str, rows: list[str]) -> Path:
+    file.write_text("\n".join([header, *rows]) + "\n", encoding="utf-8")
+    return file
+
+
+def classify_job(model: str, file: Path) -> list[str]:
+    job = ["classify", "--model_name", model, "--random_init"]
+    return [*job, "--train_file", str(file), "--learning_rate", "2e-5", "--max_grad_norm", "1"]
+
+
+def in_peers_order(data_set: Path, scratch: Path) -> Path:
+    header, rows = read_rows(data_set / "train.tsv")
+    random.Random(0).shuffle(rows)
+    return write_rows(scratch / "train.tsv", header, rows)
 
 
 def mrpc_job(data: Path, scratch: Path, model: str = BERT) -> list[str]:
     """Leaves its rows in train.tsv."""
-    text = (data / "mrpc" / "train.tsv").read_text(encoding="utf-8-sig")
-    header, *rows = text.rstrip("\n").split("\n")
-    random.Random(0).shuffle(rows)  # As the peer does.
-    file = scratch / "train.tsv"
-    file.write_text("\n".join([header, *rows]) + "\n", encoding="utf-8")
-    job = ["classify", "--model_name", model, "--random_init"]
-    return [*job, "--train_file", str(file), "--learning_rate", "2e-5", "--max_grad_norm", "1"]
+    return classify_job(model, in_peers_order(data / "mrpc", scratch))
+
+
+def imdb_job(data: Path, scratch: Path) -> list[str]:
+    job = classify_job("google-bert/bert-base-uncased", in_peers_order(data / "imdb", scratch))
+    return [*job, "--train_batch_size", "2"]
 
 
 def albert_job(data: Path, scratch: Path) -> list[str]:
@@ -72,39 +108,8 @@ def albert_job(data: Path, scratch: Path) -> list[str]:
     return ["pretrain", *model, "--random_init", "--train_dir", records, "--per_gpu_batch_size=2"]
 
 
-WORKLOADS: dict[str, Callable[[Path, Path], list[str]]] = {"mrpc": mrpc_job, "albert": albert_job}
-
-
-def compare(peers: Path, workload: str, steps: int, rounds: int, scratch: Path) -> None:
-    halay = halay_command(WORKLOADS[workload](peers.parent / "data", scratch), steps, scratch)
-    ddp = [*TORCHRUN, str(peers / "train.py"), workload, "ddp", "--steps", str(steps)]
-
-    ours, theirs = [], []
-    for _ in range(rounds):
-        ours.append(halay_speed(halay, scratch))
-        theirs.append(run(ddp)["samples_per_second"])
-        print(f"samples/s: Halay {ours[-1]:.2f}, DDP {theirs[-1]:.2f}", file=sys.stderr)
-    last = json.loads((scratch / "metrics.jsonl").read_text().splitlines()[-1])
-    print(f"Halay's last step: {last['samples']} samples, {last['tokens']} tokens", file=sys.stderr)
-    figures = {
-        "samples a second": [statistics.median(ours), statistics.median(theirs)],
-        "peak PSS, MiB": [peak_pss_mib(peers, command) for command in (halay, ddp)],
-    }
-    print(f"{'':18}{'Halay':>10}{'DDP':>10}{'ratio':>8}")
-    for name, (here, there) in figures.items():
-        print(f"{name:18}{here:10.2f}{there:10.2f}{here / there:8.2f}")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peers", type=Path, help="holds train.py and peak_memory.py, beside data/")
-    parser.add_argument("--workload", choices=list(WORKLOADS), default="mrpc")
-    parser.add_argument("--steps", type=int, default=6, help="timed steps a run")
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        compare(args.peers.resolve(), args.workload, args.steps, args.rounds, Path(scratch))
-
-
-if __name__ == "__main__":
-    main()
+WORKLOADS: dict[str, Callable[[Path, Path], list[str]]] = {
+    "mrpc": mrpc_job,
+    "imdb": imdb_job,
+    "albert": albert_job,
+}
