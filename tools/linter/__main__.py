@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from linter.clang_tidy import check_in_some_flavour
+from linter.includes import check_rooms
 from linter.workspace import Workspace
 
 LANGUAGES = dict.fromkeys((".cc", ".h", ".cu", ".cuh"), "c++") | {".sh": "shell"}
@@ -62,6 +63,8 @@ def lint(workspace: Workspace, files: list[Path]) -> list[str]:
         command = [workspace.tool(program), *subcommand, *options, "--", *names]
         if inputs and subprocess.run(command, cwd=root, check=False).returncode != 0:
             failed.append(name)
+    if not check_rooms(root, cxx):
+        failed.append("rooms")
     if cxx and not check_in_some_flavour(workspace, cxx):
         failed.append("clang-tidy")
     return failed

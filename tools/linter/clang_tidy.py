@@ -3,18 +3,13 @@
 import dataclasses
 import hashlib
 import json
-import re
 import shlex
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from linter.includes import INCLUDE
 from linter.workspace import Workspace
-
-# Conditions are ignored, so this finds every file that could be included.
-# #define covers computed includes such as HWY_TARGET_INCLUDE.
-INCLUDE = re.compile(r'^\s*#\s*(?:include|define\s+\w+)\s*(?:\\\n\s*)?["<]([^">\n]+)[">]', re.M)
-
 
 # The comparison with other systems builds this itself, in Open MPI's environment.
 MPI_PROGRAM = "tools/benchmarks/exchange_peers/mpi_allreduce.cc"
