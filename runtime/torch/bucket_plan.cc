@@ -8,15 +8,12 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "runtime/rounding.h"
 
 namespace halay {
 namespace {
 
 constexpr int64_t kFloatsPerCacheLine = 16;
-
-int64_t RoundUp(int64_t count, int64_t multiple) {
-  return (count + multiple - 1) / multiple * multiple;
-}
 
 }  // namespace
 

@@ -18,6 +18,7 @@
 #include "absl/strings/str_cat.h"
 #include "models/input_error.h"
 #include "models/kernels/gpu.h"
+#include "runtime/rounding.h"
 #include "runtime/torch/error.h"
 #include "worker/budget/available_memory.h"
 #include "worker/memory.h"
@@ -86,9 +87,8 @@ MemoryPlanner::MemoryPlanner(const Job& job, const Options& options,
     : job_(job),
       options_(options),
       ranks_(options.Ranks(job.size())),
-      rows_(trains
-                ? (options.training.GlobalBatch(ranks_) + ranks_ - 1) / ranks_
-                : 0),
+      rows_(trains ? DivideUp(options.training.GlobalBatch(ranks_), ranks_)
+                   : 0),
       survey_(SurveyRanks(job, room)),
       forecast_(job.device(), options, model, task,
                 {.ranks = ranks_, .trains = trains, .held = survey_.held}),

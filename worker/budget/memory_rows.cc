@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "runtime/rounding.h"
 
 namespace halay::worker {
 namespace {
@@ -22,7 +23,7 @@ Metrics WithTotals(const MemoryRows& rows) {
 double Mib(int64_t bytes) { return static_cast<double>(bytes) / kMebibyte; }
 
 std::string DescribeBytes(int64_t bytes) {
-  return absl::StrCat((bytes + kMebibyte - 1) / kMebibyte, "MiB");
+  return absl::StrCat(DivideUp(bytes, kMebibyte), "MiB");
 }
 
 Metrics MibByUse(const MemoryRows& rows) {

@@ -9,11 +9,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "runtime/rounding.h"
 
 namespace halay::worker {
 namespace {
-
-int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // About the time of a step, in that of one token's forward and backward pass.
 // It only has to put plans in order.

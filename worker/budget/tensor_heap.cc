@@ -8,6 +8,8 @@
 #include <cstring>
 #include <optional>
 
+#include "runtime/rounding.h"
+
 namespace halay::worker {
 namespace {
 
@@ -15,10 +17,6 @@ namespace {
 // of two from competing for the same lines of the cache.
 constexpr int64_t kHeader = TensorHeap::kAlignment;
 constexpr int64_t kGrowth = int64_t{2} << 20;
-
-int64_t RoundUp(int64_t bytes, int64_t unit) {
-  return (bytes + unit - 1) / unit * unit;
-}
 
 }  // namespace
 

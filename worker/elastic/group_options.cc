@@ -3,13 +3,9 @@
 #include <cstdint>
 
 #include "models/input_error.h"
+#include "runtime/rounding.h"
 
 namespace halay::worker {
-namespace {
-
-int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
-}  // namespace
 
 void FitToElasticJob(Options& options) {
   TrainingOptions& training = options.training;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "runtime/rounding.h"
+
 namespace halay::worker {
 namespace {
 
@@ -13,8 +15,6 @@ struct Length {
 
 constexpr int64_t kGlobalBatch = 48;
 constexpr int64_t kLargestMicroBatch = 12;
-
-int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 Length LengthOf(const SquadOptions& squad, SquadVersion version) {
   if (squad.fast) return {.steps = 10, .warmup_steps = 5};

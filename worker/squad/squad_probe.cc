@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "models/weights.h"
+#include "runtime/rounding.h"
 #include "worker/budget/plan_choice.h"
 #include "worker/squad/recipe.h"
 #include "worker/squad/squad_data.h"
@@ -26,8 +27,6 @@ Options FineTuning(Options options, SquadVersion version, int ranks) {
   options.training = WithRecipe(training, options.squad, version, ranks);
   return options;
 }
-
-int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 class Probe final : public SquadProbe {
  public:
