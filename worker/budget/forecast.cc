@@ -59,31 +59,28 @@ void Forecast::AddState(const models::Model& model, const MemoryPlan& plan,
   rows.host += state.offloaded;
 }
 
-int64_t Forecast::ActivationsOf(const MemoryPlan& plan, models::Head head,
-                                const models::BatchShape& batch,
-                                bool training) const {
-  return models::ActivationBytes(model_.config(), head, batch,
-                                 {.training = training,
-                                  .recomputes = plan.recomputes,
-                                  .half = device_.computes_in_half(),
-                                  .on_gpu = device_.plans_for_gpu(),
-                                  .fused_kernels = options_.fused_kernels});
-}
-
 int64_t Forecast::ActivationsOf(const MemoryPlan& plan) {
+  const auto bytes = [&](models::Head head, const models::BatchShape& batch,
+                         bool trains) {
+    return models::ActivationBytes(model_.config(), head, batch,
+                                   {.training = trains,
+                                    .recomputes = plan.recomputes,
+                                    .half = device_.computes_in_half(),
+                                    .on_gpu = device_.plans_for_gpu(),
+                                    .fused_kernels = options_.fused_kernels});
+  };
   constexpr models::Head kSpan = models::Head::kSpan;
   const int64_t size = plan.eval_batch_size;
   const auto [evaluation, is_new] = evaluation_bytes_.try_emplace(size);
   if (is_new) {
-    evaluation->second = std::max(
-        ActivationsOf(plan, model_.head(),
-                      task_.LargestEvaluationBatch(size, basis_.ranks), false),
-        ActivationsOf(plan, kSpan, task_.LargestSquadBatch(size), false));
+    evaluation->second =
+        std::max(bytes(model_.head(),
+                       task_.LargestEvaluationBatch(size, basis_.ranks), false),
+                 bytes(kSpan, task_.LargestSquadBatch(size), false));
   }
   const TrainingShapes& training = TrainingShapesOf(plan.micro_batches);
-  return std::max({ActivationsOf(plan, model_.head(), training.own, true),
-                   ActivationsOf(plan, kSpan, training.squad, true),
-                   evaluation->second});
+  return std::max({bytes(model_.head(), training.own, true),
+                   bytes(kSpan, training.squad, true), evaluation->second});
 }
 
 MemoryRows Forecast::RowsOf(const MemoryPlan& plan) {

@@ -40,8 +40,6 @@ class Forecast {
   void AddState(const models::Model& model, const MemoryPlan& plan,
                 MemoryRows& rows) const;
   int64_t ActivationsOf(const MemoryPlan& plan);
-  int64_t ActivationsOf(const MemoryPlan& plan, models::Head head,
-                        const models::BatchShape& batch, bool training) const;
 
   const Device& device_;
   const Options& options_;
