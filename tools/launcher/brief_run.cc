@@ -6,6 +6,7 @@
 
 #include <array>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/ascii.h"
@@ -13,7 +14,6 @@
 #include "absl/time/clock.h"
 #include "runtime/launch_contract.h"
 #include "tools/launcher/process.h"
-#include "tools/launcher/verdict.h"
 
 namespace halay::launcher {
 namespace {
@@ -30,8 +30,7 @@ void ReadSome(UniqueFd& pipe, std::string& text) {
 
 }  // namespace
 
-absl::StatusOr<std::string> RunBriefly(
-    const std::vector<std::string>& arguments) {
+absl::StatusOr<BriefRun> RunBriefly(const std::vector<std::string>& arguments) {
   // Under srun or the like, only rank 0 of Halay's programs would answer.
   absl::StatusOr<Process> process =
       Spawn({.arguments = arguments,
@@ -60,11 +59,19 @@ absl::StatusOr<std::string> RunBriefly(
     ReadSome(process->err, err);
     ended = ended || waitpid(process->pid, &ending.status, WNOHANG) != 0;
   }
-  if (!ending.failed()) return out;
   const std::string_view said =
       absl::StripAsciiWhitespace(err.empty() ? out : err);
   ending.cause = said.substr(said.rfind('\n') + 1);
-  return absl::UnknownError(absl::StrCat(arguments.front(), " ", Fate(ending)));
+  return BriefRun{std::move(out), std::move(ending)};
+}
+
+absl::StatusOr<std::string> AnswerOf(
+    const std::vector<std::string>& arguments) {
+  absl::StatusOr<BriefRun> run = RunBriefly(arguments);
+  if (!run.ok()) return run.status();
+  if (!run->ending.failed()) return std::move(run->out);
+  return absl::UnknownError(
+      absl::StrCat(arguments.front(), " ", Fate(run->ending)));
 }
 
 }  // namespace halay::launcher

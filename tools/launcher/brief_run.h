@@ -7,13 +7,20 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "tools/launcher/verdict.h"
 
 namespace halay::launcher {
 
-// Returns its stdout. If it fails, the error has the last line of its stderr.
+struct BriefRun {
+  std::string out;
+  Ending ending;  // Its cause is the last line of stderr, or else of stdout.
+};
+
 // Blocks, for 30 seconds at most. NotFound if there is no such program.
-absl::StatusOr<std::string> RunBriefly(
-    const std::vector<std::string>& arguments);
+absl::StatusOr<BriefRun> RunBriefly(const std::vector<std::string>& arguments);
+
+// The stdout of such a run. If the program fails, the error says how.
+absl::StatusOr<std::string> AnswerOf(const std::vector<std::string>& arguments);
 
 }  // namespace halay::launcher
 

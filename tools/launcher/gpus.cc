@@ -12,7 +12,7 @@
 namespace halay::launcher {
 
 absl::StatusOr<std::vector<Gpu>> ListGpus() {
-  const absl::StatusOr<std::string> table = RunBriefly(
+  const absl::StatusOr<std::string> table = AnswerOf(
       {"nvidia-smi", "--query-gpu=name,driver_version,memory.total,memory.used",
        "--format=csv,noheader,nounits"});
   std::vector<Gpu> gpus;

@@ -40,7 +40,7 @@ constexpr rlim_t kEnoughFiles = 1024;
 Finding CheckPrograms() {
   for (const char* name : {"halay-coordinator", "halay-worker"}) {
     const absl::StatusOr<std::string> answer =
-        RunBriefly({PreferSibling(name), "--version"});
+        AnswerOf({PreferSibling(name), "--version"});
     if (!answer.ok()) {
       return {kFailure, "programs", std::string(answer.status().message()),
               "install all of Halay here, in an environment that has its "

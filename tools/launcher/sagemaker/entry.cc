@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "runtime/launch_contract.h"
 #include "runtime/variables.h"
@@ -73,13 +74,12 @@ void WriteFailure(const fs::path& file, std::string_view cause) {
 absl::Status CheckFlags(std::vector<std::string> command, int ranks) {
   command.insert(command.end(), {"--check_flags", "--dry_run",
                                  absl::StrCat("--dry_run_ranks=", ranks)});
-  const absl::Status status = RunBriefly(command).status();
-  const std::string refusal =
-      absl::StrCat("exited with code ", kExitBadInput, ": halay-worker: ");
-  const size_t at = status.message().find(refusal);
+  const absl::StatusOr<BriefRun> run = RunBriefly(command);
   // The job itself will meet and name any other trouble.
-  if (at == std::string_view::npos) return absl::OkStatus();
-  return Refuse(status.message().substr(at + refusal.size()));
+  if (!run.ok() || run->ending.code() != kExitBadInput) return absl::OkStatus();
+  std::string_view cause = run->ending.cause;
+  if (!absl::ConsumePrefix(&cause, "halay-worker: ")) return absl::OkStatus();
+  return Refuse(cause);
 }
 
 absl::StatusOr<RunOptions> Prepare(const Plan& plan) {
