@@ -7,6 +7,7 @@
 #include "absl/status/status.h"
 #include "tools/launcher/config_file.h"
 #include "tools/launcher/fixed_hosts.h"
+#include "tools/launcher/flag_words.h"
 #include "tools/launcher/horovod_environment.h"
 #include "tools/launcher/host_list.h"
 #include "tools/launcher/node_options.h"
@@ -17,29 +18,24 @@
 namespace halay::launcher {
 namespace {
 
-// Takes a flag and its values from the front of `words`.
-absl::StatusOr<Setting> TakeFlag(std::span<const std::string>& words) {
+// Takes a flag from the front of `words`, and as many values as the table says.
+absl::StatusOr<Setting> TakeOption(std::span<const std::string>& words) {
   const std::string& word = words.front();
   words = words.subspan(1);
-  size_t value_at = word.find('=');
-  Setting setting = {.typed = word.substr(0, value_at), .value = "1"};
-  setting.name = setting.typed;
-  if (value_at != std::string::npos) ++value_at;
-  if (word.starts_with("--")) {
+  NameAndValue flag = SplitAtEquals(word);
+  if (word.starts_with("-H") && flag.name != "-H")
+    flag = {"-H", word.substr(2)};
+  Setting setting = {flag.name, flag.name, flag.value.value_or("1")};
+  if (word.starts_with("--"))
     std::replace(setting.name.begin() + 2, setting.name.end(), '-', '_');
-  } else if (word.starts_with("-H") && setting.name != "-H") {
-    setting.name = setting.typed = "-H";
-    value_at = 2;
-  }
   const Option* option = FindOption(setting.name);
   if (option == nullptr) {
     return Refuse("unknown option ", setting.typed,
                   "; a program's own options go after its name");
   }
   size_t wanted = option->values;
-  if (value_at != std::string::npos) {
+  if (flag.value) {
     if (wanted == 0) return Refuse(setting.typed, " takes no value");
-    setting.value = word.substr(value_at);
     --wanted;
   }
   if (words.size() < wanted) {
@@ -155,7 +151,7 @@ absl::StatusOr<RunOptions> ParseRunOptions(std::span<const std::string> words) {
       words = words.subspan(1);
       break;
     }
-    absl::StatusOr<Setting> flag = TakeFlag(words);
+    absl::StatusOr<Setting> flag = TakeOption(words);
     if (!flag.ok()) return flag.status();
     if (const auto apply = FindOption(flag->name)->apply) {
       if (absl::Status status = apply(*flag, outline); !status.ok()) {
@@ -193,7 +189,7 @@ absl::StatusOr<RunOptions> ParseHostOptions(
   Draft draft;
   while (!words.empty()) {
     const std::string word = words.front();
-    const absl::StatusOr<Setting> flag = TakeFlag(words);
+    const absl::StatusOr<Setting> flag = TakeOption(words);
     const Option* const option =
         flag.ok() ? FindOption(flag->name) : FindOption(word);
     if (std::ranges::count(kKnown, option, FindOption) == 0)

@@ -14,6 +14,7 @@
 #include "nlohmann/json.hpp"
 #include "runtime/launch_contract.h"
 #include "runtime/setting_variables.h"
+#include "tools/launcher/flag_words.h"
 #include "tools/launcher/host_list.h"
 #include "tools/launcher/kubernetes/manifests.h"
 #include "tools/launcher/secrets.h"
@@ -91,14 +92,13 @@ absl::Status TakeClaim(const Setting& setting, JobSpec& job) {
 }
 
 absl::Status TakeVariable(const Setting& setting, JobSpec& job) {
-  const size_t equals = setting.value.find('=');
-  const std::string name = setting.value.substr(0, equals);
+  const auto [name, given] = SplitAtEquals(setting.value);
   for (const char* taken : {"", "RANKS", "NODES", "JOB_COMPLETION_INDEX",
                             kTokenVariable, kTokenFileVariable}) {
     if (name == taken) return Refuse("-x cannot set '", name, "'");
   }
-  if (equals != std::string::npos) {
-    job.environment[name] = setting.value.substr(equals + 1);
+  if (given) {
+    job.environment[name] = *given;
   } else if (const char* value = std::getenv(name.c_str())) {
     job.environment[name] = value;
   } else {
@@ -113,7 +113,6 @@ absl::Status Apply(const Setting& setting, JobSpec& job) {
   for (const auto& [flag, text] :
        {std::pair("--image", &job.image),
         {"--namespace", &job.name_space},
-
         {"--secret", &job.secret},
         {"--service-account", &job.service_account}}) {
     if (name != flag) continue;
@@ -159,23 +158,18 @@ absl::StatusOr<std::optional<JobSpec>> Parse(
   absl::Status status;
   for (const std::string& word : words) status.Update(CheckUtf8(word));
   JobSpec job = {.ranks_per_node = 0};
-  auto next = words.begin();
-  while (next != words.end() && next->starts_with('-')) {
-    const std::string& word = *next++;
-    if (word == "--") break;
-    if (word == "-h" || word == "--help") return std::nullopt;
-    const size_t equals = word.find('=');
-    Setting setting = {.typed = word.substr(0, equals)};
-    setting.name = setting.typed;
-    std::ranges::replace(setting.name, '_', '-');
-    if (equals != std::string::npos) {
-      setting.value = word.substr(equals + 1);
-    } else if (next != words.end() && !next->starts_with("--")) {
-      setting.value = *next++;
+  while (!words.empty() && words.front().starts_with('-')) {
+    if (words.front() == "--") {
+      words = words.subspan(1);
+      break;
     }
+    if (words.front() == "-h" || words.front() == "--help") return std::nullopt;
+    const NameAndValue flag = TakeFlag(words);
+    Setting setting = {flag.name, flag.name, flag.value.value_or("")};
+    std::ranges::replace(setting.name, '_', '-');
     status.Update(Apply(setting, job));
   }
-  job.command.assign(next, words.end());
+  job.command.assign(words.begin(), words.end());
   for (const auto& [name, value] : job.environment)
     status.Update(CheckUtf8(value));
   // A node may have to boot, and to pull a large image.

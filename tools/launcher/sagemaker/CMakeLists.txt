@@ -1,2 +1,3 @@
 target_sources(halay_launcher PRIVATE
-  channels.cc entry.cc hyperparameters.cc mirror.cc plan.cc platform.cc)
+  channels.cc entry.cc hyperparameters.cc inputs.cc mirror.cc plan.cc
+  platform.cc)

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <string_view>
-#include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "nlohmann/json.hpp"
+#include "tools/launcher/flag_words.h"
 #include "tools/launcher/setting.h"
 
 namespace halay::launcher::sagemaker {
@@ -106,21 +107,30 @@ absl::StatusOr<Hyperparameters> DecodeHyperparameters(const Json& file) {
 
 absl::Status Override(std::span<const std::string> words,
                       Hyperparameters& given) {
-  for (auto word = words.begin(); word != words.end();) {
-    if (!word->starts_with("--"))
-      return Refuse("unexpected argument '", *word, "'");
-    std::string name = (word++)->substr(2);
-    std::string value = "true";
-    if (const size_t equals = name.find('='); equals != std::string::npos) {
-      value = name.substr(equals + 1);
-      name.resize(equals);
-    } else if (word != words.end() && !word->starts_with("--")) {
-      value = *word++;
-    }
-    absl::Status status = Set(std::move(name), value, given);
+  while (!words.empty()) {
+    if (!words.front().starts_with("--"))
+      return Refuse("unexpected argument '", words.front(), "'");
+    const auto [flag, value] = TakeFlag(words);
+    absl::Status status = Set(flag.substr(2), value.value_or("true"), given);
     if (!status.ok()) return status;
   }
   return absl::OkStatus();
+}
+
+std::optional<std::string> Take(const std::string& name,
+                                Hyperparameters& given) {
+  const auto entry = given.extract(name);
+  if (!entry) return std::nullopt;
+  return absl::StrJoin(entry.mapped(), ",");
+}
+
+void Default(const std::string& name, const std::string& value,
+             Hyperparameters& given) {
+  given.try_emplace(name, std::vector{value});
+}
+
+bool HasPrefix(const Hyperparameters& given) {
+  return given.contains("filesystem_prefix") || given.contains("fsx_prefix");
 }
 
 }  // namespace halay::launcher::sagemaker

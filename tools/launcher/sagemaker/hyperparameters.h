@@ -4,6 +4,7 @@
 #define HALAY_TOOLS_LAUNCHER_SAGEMAKER_HYPERPARAMETERS_H_
 
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -25,6 +26,17 @@ absl::StatusOr<Hyperparameters> DecodeHyperparameters(
 // `words` are --NAME VALUE, --NAME=VALUE or, for true, --NAME.
 absl::Status Override(std::span<const std::string> words,
                       Hyperparameters& given);
+
+// Removes one, and returns its values with commas between.
+std::optional<std::string> Take(const std::string& name,
+                                Hyperparameters& given);
+
+// Sets one unless it is given.
+void Default(const std::string& name, const std::string& value,
+             Hyperparameters& given);
+
+// Whether they name a folder under which the worker finds relative paths.
+bool HasPrefix(const Hyperparameters& given);
 
 }  // namespace halay::launcher::sagemaker
 
