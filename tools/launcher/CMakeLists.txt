@@ -8,7 +8,7 @@ halay_library(halay_launcher
           node_options.cc notice_channel.cc option_table.cc output_relay.cc
           placement.cc process.cc process_tree.cc python_package.cc rank_logs.cc
           ranks.cc reserved_port.cc run_options.cc secrets.cc setting.cc
-          small_file.cc this_host.cc verdict.cc
+          small_file.cc starter.cc supervisor.cc this_host.cc verdict.cc
           hosts/agent.cc hosts/agent_link.cc hosts/beacon.cc hosts/cluster.cc
           hosts/command_words.cc hosts/examination.cc hosts/host_facts.cc
           hosts/message_pipe.cc hosts/remote_processes.cc hosts/routes.cc

@@ -166,7 +166,7 @@ void ElasticPolicy::Fill(absl::Time now) {
     }
     slot = {.state = State::kRunning, .incarnation = slot.incarnation + 1};
     started_since_group_ = true;
-    Act(Action::Kind::kStart, i, std::move(line));
+    Act(Action::Kind::kLaunch, i, std::move(line));
   }
 }
 

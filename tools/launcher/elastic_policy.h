@@ -25,12 +25,12 @@ class ElasticPolicy {
 
   struct Action {
     enum class Kind {
-      kStart,
+      kLaunch,
       kRetire,
       kClear,  // Kill what is left of a lost process's group.
     };
 
-    Kind kind = Kind::kStart;
+    Kind kind = Kind::kLaunch;
     int slot = 0;
     int incarnation = 0;
     std::string line;  // For the user.
