@@ -66,6 +66,28 @@ def test_flags(refused, flags, cause):
     refused(cause, **flags)
 
 
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("classify --num-train-epochs 3", "did you mean --epochs?"),
+        ("classify --validation_file=dev.tsv", "did you mean --eval_file?"),
+        ("classify --fp16", "did you mean --mixed_precision fp16?"),
+        ("classify --batch_size 8", "did you mean --train_batch_size?"),
+        ("predict --batch_size 8", "did you mean --eval_batch_size?"),
+        ("pretrain --train_file records", "did you mean --train_dir?"),
+        ("fetch --lr 1", "see --help"),
+        ("classify -np 2", "halay run -np N halay-worker"),
+        ("clasify", "did you mean classify?"),
+        ("train", "name a task first: classify, predict,"),
+        ("--epochs 3 classify", "name a task first: classify, predict,"),
+    ],
+)
+def test_other_programs_words_get_advice(worker, line, advice):
+    done = worker(*line.split())
+    assert done.code == 2
+    assert advice in done.stderr
+
+
 def test_a_timeline_does_not_replace_an_input(refused, tmp_path):
     file = shutil.copy(EVAL, tmp_path)
     refused("is an input; choose another --timeline", eval_file=file, timeline=file)

@@ -25,6 +25,8 @@ def test_help_and_version(halay):
     [
         ("", "Usage"),
         ("walk", "unknown command 'walk'"),
+        ("classify --epochs 3", "did you mean halay-worker classify?"),
+        ("-np 2 true", "did you mean halay run -np?"),
         ("run true -np 2", "-np N is required"),
         ("run -np", "-np needs a value"),
         ("run -np 2", "no program"),

@@ -1,5 +1,6 @@
 // The `halay` command.
 
+#include <algorithm>
 #include <array>
 #include <iomanip>
 #include <iostream>
@@ -91,6 +92,16 @@ void PrintUsage(std::ostream& out) {
     out << "  " << std::left << std::setw(11) << command.name << command.summary
         << '\n';
   }
+  out << "\nThe training tasks are halay-worker's (see halay-worker --help):\n"
+         "  halay run -np 2 halay-worker classify ...\n";
+}
+
+// People take the worker's tasks for commands of this program.
+bool IsWorkerTask(std::string_view word) {
+  constexpr auto kTasks =
+      std::to_array<std::string_view>({"classify", "predict", "prepare",
+                                       "pretrain", "squad", "export", "fetch"});
+  return std::ranges::find(kTasks, word) != kTasks.end();
 }
 
 int Main(std::span<const std::string> words) {
@@ -99,7 +110,7 @@ int Main(std::span<const std::string> words) {
     return kExitBadInput;
   }
   const std::string& first = words.front();
-  if (first == "-h" || first == "--help") {
+  if (first == "-h" || first == "--help" || first == "help") {
     PrintUsage(std::cout);
     return 0;
   }
@@ -108,7 +119,14 @@ int Main(std::span<const std::string> words) {
   for (const Subcommand& command : kSubcommands) {
     if (command.name == first) return command.main(words.subspan(1));
   }
-  std::cerr << "halay: unknown command '" << first << "' (see halay --help)\n";
+  std::cerr << "halay: unknown command '" << first << "'";
+  if (IsWorkerTask(first)) {
+    std::cerr << "; did you mean halay-worker " << first << "?\n";
+  } else if (first == "-np") {
+    std::cerr << "; did you mean halay run -np?\n";
+  } else {
+    std::cerr << " (see halay --help)\n";
+  }
   return kExitBadInput;
 }
 

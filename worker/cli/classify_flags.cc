@@ -16,7 +16,8 @@ void AddTextFlags(Flags& flags, Options& options) {
   AddTokenizerFlag(flags, options);
   Flag& columns =
       flags.Texts("--text_columns", options.columns.text_columns,
-                  "The one or two columns of text; found by name if omitted");
+                  "The one or two columns of text, by name or by number from "
+                  "1; found by their usual names if omitted");
   columns.take = [take = columns.take](const std::string& text) {
     for (const std::string_view name :
          absl::StrSplit(text, ',', absl::SkipEmpty())) {
@@ -25,7 +26,6 @@ void AddTextFlags(Flags& flags, Options& options) {
   };
   flags.Whole("--max_seq_length", options.max_seq_length, {.least = 3},
               "Cut texts to this many tokens; the model's limit if omitted");
-  AddDeviceFlags(flags, options);
 }
 
 }  // namespace
@@ -40,14 +40,18 @@ void DeclareClassify(Flags& flags, Options& options) {
   flags.Text("--dataset_config", options.dataset_config,
              "Its configuration, such as mrpc");
   flags.Text("--label_column", options.columns.label_column,
-             "The column of labels; found by name if omitted");
+             "The column of labels, by name or by number from 1; found by its "
+             "usual names if omitted");
   TrainingOptions& training = options.training;
+  flags.Under(Section::kSteps);
   flags.Whole("--epochs", training.epochs, {0, kLargestBatch},
               "Passes over the training rows");
   flags.Whole("--train_batch_size", training.batch_size, {1, kLargestBatch},
               "Rows a rank and micro-batch");
+  flags.Under(Section::kOptimizer);
   flags.Real("--learning_rate", training.learning_rate, RealRange::kNotNegative,
              "The peak rate");
+  AddDeviceFlags(flags, options);
   AddTrainingFlags(flags, options);
 }
 
@@ -68,10 +72,11 @@ void CheckClassify(Options& options) {
 void DeclarePredict(Flags& flags, Options& options) {
   AddTextFlags(flags, options);
   flags.Text("--input_file", options.input_file,
-             "TSV, CSV, JSON Lines or Parquet (required)");
+             "TSV, CSV, JSON Lines, Parquet, or one text a line (required)");
   flags.Text("--output_file", options.output_file,
              "A .tsv, .csv or .jsonl file; if omitted, predictions.tsv in "
              "--output_dir, or else standard output");
+  AddDeviceFlags(flags, options);
 }
 
 void CheckPredict(Options& options) {

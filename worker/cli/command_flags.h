@@ -34,7 +34,8 @@ void AddSquadVersionFlags(Flags& flags, Options& options);
 void AddPrefixFlag(Flags& flags, Options& options);
 void SettlePrefix(Options& options);
 
-// For every command that runs a model.
+// For every command that runs a model. This group and the next choose their own
+// sections, and so come after a command's own flags.
 void AddDeviceFlags(Flags& flags, Options& options);
 
 // For every command that trains: all but the rate, the batch and the epochs.

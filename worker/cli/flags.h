@@ -36,6 +36,17 @@ enum class RealRange : uint8_t {
 template <typename Value>
 using Choices = std::vector<std::pair<std::string, Value>>;
 
+// The parts of --help, in their order.
+enum class Section : uint8_t {
+  kTask,
+  kSteps,
+  kOptimizer,
+  kMemory,
+  kHardware,
+  kRun,
+  kSquad,
+};
+
 struct Flag {
   enum class Arity : uint8_t { kOne, kOptional, kMany };
 
@@ -50,6 +61,7 @@ struct Flag {
   std::function<std::string()> show;  // Empty while there is no value.
   Arity arity = Arity::kOne;
   bool hidden = false;
+  Section section = Section::kTask;
 };
 
 int64_t ParseWhole(const std::string& text, WholeRange range);
@@ -63,7 +75,13 @@ bool ParseBoolean(const std::string& text);  // Empty is true.
 // may be a std::optional.
 class Flags {
  public:
-  Flag& Add(Flag flag) { return flags_.emplace_back(std::move(flag)); }
+  // Where the flags that are added from now on appear.
+  void Under(Section section) { section_ = section; }
+
+  Flag& Add(Flag flag) {
+    flag.section = section_;
+    return flags_.emplace_back(std::move(flag));
+  }
 
   Flag& Text(std::string names, std::string& value, std::string help);
   Flag& Texts(std::string names, std::vector<std::string>& values,
@@ -135,6 +153,7 @@ class Flags {
   }
 
   std::vector<Flag> flags_;
+  Section section_ = Section::kTask;
 };
 
 }  // namespace halay::worker

@@ -37,7 +37,7 @@ void AddModelFlags(Flags& flags, Options& options) {
                            {"small", ModelSize::kSmall},
                            {"base", ModelSize::kBase},
                            {"large", ModelSize::kLarge}},
-                          "");
+                          "The shape of a built-in model");
   flags.Text("--model_name", options.model_name,
              "In place of type and size: a model folder, or a name on the hub");
   AddTokenizerFlag(flags, options);
@@ -50,15 +50,16 @@ void AddModelFlags(Flags& flags, Options& options) {
       "--model_name, and else scratch");
   flags.Text("--checkpoint_path", options.checkpoints.path,
              "The checkpoint to start from");
-  flags.Boolean(
-      "--load_optimizer_state", options.checkpoints.load_optimizer_state,
-      "False takes its weights alone, and restarts schedule and data");
+  flags.Boolean("--load_optimizer_state",
+                options.checkpoints.load_optimizer_state,
+                "On if omitted; false takes its weights alone, and restarts "
+                "schedule and data");
   flags.Boolean("--pre_layer_norm", pretrain.pre_layer_norm,
                 "Normalise before each branch; only Halay reads such a model");
   flags.Real("--hidden_dropout_prob", pretrain.hidden_dropout,
-             RealRange::kBelowOne, "");
+             RealRange::kBelowOne, "The dropout rate of the hidden states");
   flags.Real("--attention_probs_dropout_prob", pretrain.attention_dropout,
-             RealRange::kBelowOne, "");
+             RealRange::kBelowOne, "The dropout rate of the attention scores");
 }
 
 void AddDataFlags(Flags& flags, Options& options) {
@@ -75,13 +76,17 @@ void AddDataFlags(Flags& flags, Options& options) {
               {1, kLargestBatch}, "That of the records");
   flags.Boolean("--skip_mlm", pretrain.skip_mlm, "Leave out the masked LM");
   flags.Boolean("--skip_sop", pretrain.skip_sop, "Leave out sentence order");
-  flags.Text("--log_dir", pretrain.log_dir, "logs/default if omitted");
+  flags.Under(Section::kRun);
+  flags.Text("--log_dir", pretrain.log_dir,
+             "Receives the log and TensorBoard's events; if omitted, "
+             "--output_dir, or else logs/default");
   // A launcher that passes its empty default through a shell loses the value.
   flags.Text("--name", pretrain.name, "Ends the name made up for the run")
       .arity = Flag::Arity::kOptional;
 }
 
 void AddSquadFlags(Flags& flags, Options& options) {
+  flags.Under(Section::kSquad);
   flags.Whole("--squad_frequency", options.training.squad_frequency, {},
               "Steps between fine-tunings of a copy on SQuAD; 0 for none");
   AddSquadVersionFlags(flags, options);
@@ -125,17 +130,19 @@ void DeclarePretrain(Flags& flags, Options& options) {
   TrainingOptions& training = options.training;
   AddModelFlags(flags, options);
   AddDataFlags(flags, options);
+  flags.Under(Section::kSteps);
   flags.Whole("--per_gpu_batch_size,--train_batch_size", training.batch_size,
               {1, kLargestBatch}, "Records a rank and micro-batch");
+  flags.Under(Section::kOptimizer);
   flags.Real("--learning_rate", training.learning_rate, RealRange::kNotNegative,
              "The peak rate");
   flags.Choice<Clipping>(
       "--clip", training.clipping,
       {{"global", Clipping::kGlobal}, {"local", Clipping::kLocal}},
       "Clip the whole batch's gradient, or each rank's sum over micro-batches");
+  AddDeviceFlags(flags, options);
   AddTrainingFlags(flags, options);
   AddSquadFlags(flags, options);
-  AddDeviceFlags(flags, options);
   flags.Ignored("--evaluate_frequency,--electra_tie_weights,--model_dir");
 }
 

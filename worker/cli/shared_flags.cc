@@ -32,12 +32,14 @@ HalfAttention ParseHalfAttention(const std::string& text) {
 }
 
 void AddStepFlags(Flags& flags, TrainingOptions& training) {
+  flags.Under(Section::kSteps);
   flags.Whole("--max_steps,--total_steps", training.max_steps, {.least = 1},
               "Train for exactly this many steps");
   flags.Whole("--gradient_accumulation_steps", training.micro_batches,
               {1, 100'000}, "Micro-batches a step");
   flags.Boolean("--shuffle", training.shuffle,
-                "False keeps the order of the files");
+                "On if omitted; false keeps the order of the files");
+  flags.Under(Section::kHardware);
   flags.Choice<Compression>(
       "--compression", training.compression,
       {{"none", Compression::kNone},
@@ -50,6 +52,7 @@ void AddStepFlags(Flags& flags, TrainingOptions& training) {
 void AddMemoryFlags(Flags& flags, Options& options) {
   TrainingOptions& training = options.training;
   MemoryOptions& memory = options.memory;
+  flags.Under(Section::kMemory);
   flags.Whole("--zero_stage", training.zero_stage, {0, 3},
               "What is split over the ranks: 0 nothing, 1 the optimizer's "
               "state, 2 also the gradients, 3 also the parameters");
@@ -72,6 +75,7 @@ void AddMemoryFlags(Flags& flags, Options& options) {
 }
 
 void AddScheduleFlags(Flags& flags, TrainingOptions& training) {
+  flags.Under(Section::kOptimizer);
   flags.Choice<RateShape>(
       "--lr_scheduler_type", training.rate_shape,
       {{"linear", RateShape::kLinear}, {"constant", RateShape::kConstant}},
@@ -88,6 +92,7 @@ void AddScheduleFlags(Flags& flags, TrainingOptions& training) {
 }
 
 void AddOptimizerFlags(Flags& flags, TrainingOptions& training) {
+  flags.Under(Section::kOptimizer);
   flags.Choice<OptimizerKind>(
       "--optimizer", training.optimizer,
       {{"lamb", OptimizerKind::kLamb}, {"adamw", OptimizerKind::kAdamW}},
@@ -110,10 +115,15 @@ void AddOptimizerFlags(Flags& flags, TrainingOptions& training) {
 
 void AddRunFlags(Flags& flags, Options& options) {
   TrainingOptions& training = options.training;
+  flags.Under(Section::kRun);
   flags.Whole("--log_frequency", training.log_frequency, {},
               "Steps between entries in the log and TensorBoard");
   flags.Whole("--validation_frequency", training.validation_frequency, {},
-              "Steps between evaluations; 0 turns them off");
+              options.command == Command::kClassify
+                  ? "Steps between evaluations; an epoch if omitted, and 0 "
+                    "turns them off"
+                  : "Steps between evaluations, beside the one at the end; 0 "
+                    "turns all off");
   flags.Whole("--checkpoint_frequency", training.checkpoint_frequency, {},
               "Steps between checkpoints; 0 turns them off");
   flags.Whole(
@@ -123,7 +133,8 @@ void AddRunFlags(Flags& flags, Options& options) {
                 "List in metrics.jsonl the examples that each rank trained on");
   flags.Text("--checkpoint_dir", options.checkpoints.folder,
              options.command == Command::kPretrain
-                 ? "checkpoints/default if omitted"
+                 ? "Receives the checkpoints; if omitted, checkpoints/ in "
+                   "--output_dir, or else checkpoints/default"
                  : "In place of checkpoints/ in --output_dir");
   flags.Text("--saved_model_dir", options.saved_model_dir,
              "In place of model/ in --output_dir");
@@ -141,6 +152,18 @@ void AddRunFlags(Flags& flags, Options& options) {
   flags.Boolean("--wandb", options.wandb,
                 "Send flags and metrics to Weights & Biases");
   flags.Text("--wandb_project", options.wandb_project, "Its project");
+}
+
+const char* OutputHelp(Command command) {
+  switch (command) {
+    case Command::kPredict:
+      return "Receives predictions.tsv, if there is no --output_file";
+    case Command::kPretrain:
+      return "Receives the model and the results; without it the run leaves "
+             "checkpoints and logs";
+    default:
+      return "Receives the model and the results (required)";
+  }
 }
 
 void CheckStage(const TrainingOptions& training) {
@@ -181,7 +204,7 @@ Flag& AddModelTypeFlag(Flags& flags, Options& options) {
       "--model_type", options.pretrain.model_type,
       {{"albert", models::Architecture::kAlbert},
        {"bert", models::Architecture::kBert}},
-      "");
+      "The kind of a built-in model");
   flag.take = [take = flag.take](const std::string& text) {
     if (absl::AsciiStrToLower(text) == "electra") {
       throw models::InputError(
@@ -216,15 +239,19 @@ void SettlePrefix(Options& options) {
 }
 
 void AddDeviceFlags(Flags& flags, Options& options) {
+  flags.Under(Section::kTask);
+  flags.Text("--output_dir", options.output_dir, OutputHelp(options.command));
+  flags.Under(Section::kSteps);
   flags
       .Whole("--eval_batch_size", options.eval_batch_size, {1, kLargestBatch},
-             "Rows a rank evaluates at once; in pretraining, as many as it "
-             "trains on")
+             options.command == Command::kPretrain
+                 ? "Records a rank evaluates at once; if omitted, as many as "
+                   "it trains on"
+                 : "Rows a rank evaluates at once")
       .show = [&size = options.eval_batch_size] {
     return size > 0 ? absl::StrCat(size) : "";
   };
-  flags.Text("--output_dir", options.output_dir,
-             "Receives the results (required by classify and squad)");
+  flags.Under(Section::kHardware);
   flags.Whole("--threads", options.threads, {1, 4096},
               "Threads of each rank; its share of the cores if omitted");
   flags.Text("--timeline", options.timeline,
@@ -271,11 +298,14 @@ void AddDeviceFlags(Flags& flags, Options& options) {
 }
 
 void AddTrainingFlags(Flags& flags, Options& options) {
+  flags.Under(Section::kTask);
   flags.Boolean("--random_init", options.random_init,
                 "Take the model's shape and tokenizer, with fresh weights");
+  flags.Under(Section::kSteps);
   flags.Real("--dropout", options.dropout, RealRange::kBelowOne,
              "Replaces every dropout rate of the model");
   AddSeedFlag(flags, options);
+  flags.Under(Section::kOptimizer);
   flags.Text("--deepspeed_config,--deepspeed", options.deepspeed_config,
              "Take optimizer, schedule, precision, stage and batch from "
              "DeepSpeed's JSON file");

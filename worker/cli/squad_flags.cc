@@ -11,8 +11,8 @@ void DeclareSquad(Flags& flags, Options& options) {
              "(required)");
   AddTokenizerFlag(flags, options);
   flags.Text("--train_file", options.train_file,
-             "With neither file, both come from squad_data under "
-             "--filesystem_prefix");
+             "SQuAD's JSON, or JSON Lines. With neither file, both come from "
+             "squad_data under --filesystem_prefix");
   flags.Text("--eval_file", options.eval_file, "Evaluated at the end");
   AddPrefixFlag(flags, options);
   AddSquadVersionFlags(flags, options);
@@ -25,19 +25,21 @@ void DeclareSquad(Flags& flags, Options& options) {
   flags.Whole("--n_best_size", squad.n_best_size, {.least = 1},
               "Starts and ends to try in each window");
   flags.Whole("--max_answer_length", squad.max_answer_length, {.least = 1},
-              "In tokens");
+              "The longest answer, in tokens");
   flags.Real("--null_score_diff_threshold", squad.null_score_diff_threshold,
              RealRange::kAny, "By how much no answer must beat the best span");
+  flags.Under(Section::kSteps);
   flags.Whole("--epochs", squad.epochs, {0, kLargestBatch},
               "Passes over the windows, in place of the version's steps");
   flags.Whole("--train_batch_size,--per_gpu_batch_size", squad.batch_size,
               {1, kLargestBatch},
               "Windows a rank and micro-batch; 48 a step in all if omitted");
+  flags.Under(Section::kOptimizer);
   flags.Real(
       "--learning_rate", squad.learning_rate, RealRange::kNotNegative,
       "The peak rate; if omitted, 3e-5 for squadv2 and 5e-5 for squadv1");
-  AddTrainingFlags(flags, options);
   AddDeviceFlags(flags, options);
+  AddTrainingFlags(flags, options);
 }
 
 void CheckSquad(Options& options) {
