@@ -33,6 +33,20 @@ echo 'accuracy = 0.5' >"$last/eval_results.txt"
 """
 ONE_GPU = "echo 'GPU 0: Tesla T4 (UUID: GPU-1)'"
 
+PLATFORMS = "tools/test --cpu --platforms -m not long -k"
+ALWAYS_IN_CI = [
+    "tools/test --cpu",
+    f"{PLATFORMS} test_ssh or test_sagemaker",
+    "tools/test --sanitize address",
+    "tools/test --sanitize thread",
+    "tools/test --cuda",
+    "tools/lint",
+]
+IF_EARLY_IN_CI = [
+    f"{PLATFORMS} not (test_ssh or test_sagemaker or test_packages)",
+    f"{PLATFORMS} test_packages",
+]
+
 CMAKE_LISTS = """cmake_minimum_required(VERSION 3.28)
 project(stand_in NONE)
 option(HALAY_WERROR "" OFF)
@@ -322,19 +336,31 @@ def test_test_fails_if_any_part_does(project):
     assert project.run("tools/test").returncode == 0
 
 
-def test_ci_runs_every_stage_and_fails_if_one_does(project):
+@pytest.fixture
+def ci(project):
+    """Returns the exit code, and each stage's result."""
     double = '[ "$HALAY_WERROR$HALAY_REQUIRE_ALL_TESTS" = ON1 ] && [ "$0 $*" != "$FAILING" ]'
     for name in ("test", "lint"):
         write_script(project.root / "tools" / name, double)
-    flags = ["--cpu", "--cpu --platforms -m not long"]
-    flags += ["--sanitize address", "--sanitize thread", "--cuda"]
-    stages = [*(f"tools/test {flag}" for flag in flags), "tools/lint"]
-    for failing in ("", stages[1]):
-        result = project.run(".ci/run", FAILING=failing)
-        assert result.returncode == bool(failing)
-        assert re.findall(r"^ +\d+ s  (passed|FAILED)  (.*)", result.stdout, re.M) == [
-            ("FAILED" if stage == failing else "passed", stage) for stage in stages
-        ]
+
+    def run(**variables):
+        result = project.run(".ci/run", **variables)
+        lines = re.findall(r"^ +\d+ s  (passed|FAILED|NOT RUN)  (.*)", result.stdout, re.M)
+        return result.returncode, {stage: outcome for outcome, stage in lines}
+
+    return run
+
+
+@pytest.mark.parametrize("failing", ["", ALWAYS_IN_CI[1], IF_EARLY_IN_CI[0]])
+def test_ci_runs_every_stage_and_fails_if_one_does(ci, failing):
+    stages = ALWAYS_IN_CI + IF_EARLY_IN_CI
+    outcomes = {stage: "FAILED" if stage == failing else "passed" for stage in stages}
+    assert ci(FAILING=failing) == (bool(failing), outcomes)
+
+
+def test_ci_lists_what_it_had_no_time_for(ci):
+    outcomes = dict.fromkeys(ALWAYS_IN_CI, "passed") | dict.fromkeys(IF_EARLY_IN_CI, "NOT RUN")
+    assert ci(HALAY_CI_MINUTES="0") == (0, outcomes)
 
 
 def test_quickstart_writes_where_it_is_told_with_a_rank_for_a_single_gpu(project):

@@ -4,16 +4,23 @@ One link carries one bucket at a time. A reduce-scatter starts when backward has
 all-gathers start after the last of those, and forward enters a unit when its values have come.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
+
+from targets import print_table
 
 BYTES = 4
 EMBEDDINGS = BYTES * (28996 + 512 + 2 + 2) * 768
 LAYER = BYTES * 7_087_872
 HEAD = BYTES * (768 + 1) * (768 + 2)
+# On the host, one parcel of used rows travels in place of the embeddings.
+USED_EMBEDDINGS = EMBEDDINGS // 16
 # In forward order: each bucket's bytes, and its unit's part of the compute. The last layer computes
 # keys and values alone for most rows.
-UNITS = [(EMBEDDINGS, 0.0), *[(LAYER, 1.0)] * 11, (LAYER, 1 / 6), (HEAD, 0.0)]
+AFTER_EMBEDDINGS = [*[(LAYER, 1.0)] * 11, (LAYER, 1 / 6), (HEAD, 0.0)]
+
+# Measured on one H100, in fp32.
+GPU_BATCH, GPU_SAMPLES_A_SECOND = 64, 1215
+GPUS_A_HOST = 8
 
 
 @dataclass(frozen=True)
@@ -37,13 +44,27 @@ class Cluster:
         )
 
 
-def step_seconds(compute: float, seconds_for: Callable[[float], float]) -> float:
-    forward = compute / 3 / sum(work for _, work in UNITS)
+def step_seconds(compute: float, cluster: Cluster, embeddings: int) -> float:
+    units = [(embeddings, 0.0), *AFTER_EMBEDDINGS]
+    forward = compute / 3 / sum(work for _, work in units)
     clock = link = 0.0
-    for size, work in reversed(UNITS):
+    for size, work in reversed(units):
         clock += 2 * forward * work
-        link = max(link, clock) + seconds_for(size)
-    for size, work in UNITS:
-        link += seconds_for(size)
+        link = max(link, clock) + cluster.seconds_for(size)
+    for size, work in units:
+        link += cluster.seconds_for(size)
         clock = max(clock, link) + forward * work
     return clock
+
+
+def print_estimate() -> None:
+    compute = GPU_BATCH / GPU_SAMPLES_A_SECOND
+    gigabits = (100, 400, 3200)
+    rows = [["GPUs", *(f"{rate:,} Gbit/s a host" for rate in gigabits)]]
+    for gpus in (64, 256, 1024):
+        rows.append([f"{gpus:,}"])
+        for rate in gigabits:
+            cluster = Cluster(gpus // GPUS_A_HOST, rate * 1e9 / 8, ranks_a_host=GPUS_A_HOST)
+            efficiency = compute / step_seconds(compute, cluster, EMBEDDINGS)
+            rows[-1].append(f"{efficiency * gpus * GPU_SAMPLES_A_SECOND:,.0f} ({efficiency:.0%})")
+    print_table("An estimate, not a measurement: samples a second, and efficiency", rows)

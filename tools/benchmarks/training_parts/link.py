@@ -69,7 +69,7 @@ def check_cost_model(compute: float, measured: dict[int, float]) -> None:
     rows = [["Gbit/s", "estimated", "measured", "error"]]
     for rate, seconds in sorted(measured.items()):
         link = cost_model.Cluster(hosts=2, network_rate=rate / 8 * PAYLOAD_SHARE)
-        estimate = cost_model.step_seconds(compute, link.seconds_for)
+        estimate = cost_model.step_seconds(compute, link, cost_model.USED_EMBEDDINGS)
         cells = [f"{estimate:.2f}", f"{seconds:.2f}", f"{estimate / seconds - 1:+.1%}"]
         rows.append([f"{rate / GIGABIT:g}", *cells])
     print_table("The cost model, in seconds a step", rows)
@@ -87,6 +87,7 @@ def measure(setting: Setting) -> Iterator[Target]:
     print_table("mrpc at 1 Gbit/s", [[name, f"{x:.3f}"] for name, x in found.items()])
     others = {rate: time_halay(setting, job, rate)[HALAY] for rate in OTHER_RATES}
     check_cost_model(found[ONE_HOST], others | {GIGABIT: found[HALAY]})
+    cost_model.print_estimate()
     hidden = 100 * (1 - (found[HALAY] - found[ONE_HOST]) / found[BUSY])
     yield Target("mrpc at 1 Gbit/s: percent of the exchange hidden", hidden, ">=", 70)
     yield Target("mrpc at 1 Gbit/s: times DDP's speed", found[DDP] / found[HALAY], ">=", 1.55)
