@@ -359,6 +359,14 @@ def test_export_takes_the_hubs_tokenizer(worker, usual, hub_model, tmp_path):
     assert ours("Saved and exported.").input_ids == theirs("Saved and exported.").input_ids
 
 
+def test_pretraining_names_the_tokenizer_that_it_chose(worker, usual, hub_model, tmp_path):
+    hub_model("albert/albert-base-v2", weights=False)
+    flags = usual["pretrain"] | {"model_name": None, "random_init": None, "model_size": "tiny"}
+    done = worker("pretrain", output_dir=tmp_path, max_steps=1, **flags)
+    assert done.code == 0, done.stderr
+    assert "tokenizer: that of albert/albert-base-v2" in done.stderr
+
+
 def test_export_refuses_what_does_not_fit(export, tmp_path):
     assert "there is no checkpoint" in export(STORED_MODEL, code=2).stderr
     assert "has 887 tokens" in export(STORED / "step2", code=2, tokenizer=TINY_BERT).stderr

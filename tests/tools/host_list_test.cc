@@ -31,6 +31,17 @@ TEST(HostListTest, TakesEverySpelling) {
   }
 }
 
+TEST(HostListTest, PassesOverOpenMpisLimit) {
+  EXPECT_EQ(Parse("a slots=2 max_slots=4\nb slots=3\tmax-slots=8"),
+            (Hosts{{"a", 2}, {"b", 3}}));
+  EXPECT_THAT(Refusal("a slots=2 max_slots="), HasSubstr("is not HOST"));
+}
+
+TEST(HostListTest, NamesUtf16) {
+  EXPECT_THAT(Refusal(std::string_view("\xFF\xFEh\0\r\0\n\0", 8)),
+              HasSubstr("is in UTF-16"));
+}
+
 TEST(HostListTest, KeepsTheOrderAndFillsInSlots) {
   EXPECT_EQ(
       Parse("b\n10.0.0.1:0\n[fe80::1%eth0]:3\n[::1]"),

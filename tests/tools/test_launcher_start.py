@@ -187,6 +187,14 @@ def test_program_that_cannot_start_is_reported_once(halay, program, code, cause)
     assert (result.returncode, result.stderr) == (code, f"halay: cannot start {program}: {cause}\n")
 
 
+def test_a_script_in_place_of_a_program_gets_advice(halay):
+    (halay.folder / "train.py").touch()
+    advice = "did you mean python train.py?"
+    for program in ("train.py", "./train.py"):
+        assert advice.replace("train.py", program) in halay.run("run", "-np", "2", program).stderr
+    assert "did you mean" not in halay.run("run", "-np", "2", "missing.py").stderr
+
+
 def test_only_rank_zero_reads_stdin(halay):
     (halay.folder / "input").write_text("one\ntwo\n")
     with (halay.folder / "input").open() as stdin:

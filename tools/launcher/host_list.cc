@@ -25,6 +25,14 @@ bool Consume(std::string_view& text, std::string_view token) {
   return true;
 }
 
+// Likewise for the digits there, which it returns.
+std::string_view ConsumeDigits(std::string_view& text) {
+  const std::string_view digits =
+      text.substr(0, text.find_first_not_of("0123456789"));
+  Consume(text, digits);
+  return digits;
+}
+
 absl::StatusOr<HostSlots> ParseLine(std::string_view line, int default_slots) {
   const auto malformed = [] {
     return absl::InvalidArgumentError(
@@ -46,10 +54,14 @@ absl::StatusOr<HostSlots> ParseLine(std::string_view line, int default_slots) {
   if (!Consume(line, ":") && !(Consume(line, "slots") && Consume(line, "="))) {
     return malformed();
   }
-  if (line.empty() || !std::ranges::all_of(line, absl::ascii_isdigit)) {
+  const std::string_view slots = ConsumeDigits(line);
+  // Open MPI's limit on ranks beyond the slots, which Halay never starts.
+  if ((Consume(line, "max_slots=") || Consume(line, "max-slots=")) &&
+      ConsumeDigits(line).empty()) {
     return malformed();
   }
-  if (!absl::SimpleAtoi(line, &entry.slots) || entry.slots > kMaxSlots) {
+  if (slots.empty() || !line.empty()) return malformed();
+  if (!absl::SimpleAtoi(slots, &entry.slots) || entry.slots > kMaxSlots) {
     return absl::InvalidArgumentError(
         absl::StrCat("has more than ", kMaxSlots, " slots"));
   }
@@ -75,6 +87,9 @@ absl::StatusOr<std::vector<HostSlots>> ParseHostList(std::string_view text,
           unit, " ", number, ", '",
           absl::CHexEscape(line.substr(0, kMaxQuotedBytes)), "', ", problem));
     };
+    if (line.starts_with("\xFF\xFE") || line.starts_with("\xFE\xFF")) {
+      return refuse("is in UTF-16; save the list as UTF-8");
+    }
     // A comment would otherwise hide the lines after it.
     if (line.find('\r') != std::string_view::npos) {
       return refuse("holds a carriage return; end lines with LF or CRLF");

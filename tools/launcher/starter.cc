@@ -23,6 +23,16 @@ Verdict Failure(const absl::Status& status, int exit_code = kExitFailure) {
   return {exit_code, std::string(status.message())};
 }
 
+// torchrun takes a script where this launcher takes a program.
+Verdict CannotStartRank(const absl::Status& status,
+                        const std::string& program) {
+  Verdict verdict = CannotStart(status);
+  if (program.ends_with(".py") && access(program.c_str(), R_OK) == 0) {
+    absl::StrAppend(&verdict.message, "; did you mean python ", program, "?");
+  }
+  return verdict;
+}
+
 }  // namespace
 
 std::optional<Verdict> Starter::StartJob() {
@@ -179,7 +189,9 @@ std::optional<Verdict> Starter::StartRank(int slot, int incarnation) {
   absl::StatusOr<Process> process = layout_.Start(
       slot,
       RankCommand(options_, facts_, slot, incarnation, layout_.PlaceOf(slot)));
-  if (!process.ok()) return CannotStart(process.status());
+  if (!process.ok()) {
+    return CannotStartRank(process.status(), options_.command.front());
+  }
   supervisor_.ranks().Add(slot, incarnation, *std::move(process),
                           *std::move(logs));
   coordinator_.RankStarted(slot);

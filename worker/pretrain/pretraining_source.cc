@@ -100,6 +100,9 @@ void FetchTokenizerIfUseful(const Job& job, const Options& options,
       throw InputError(source.name + " has no tokenizer");
     }
     source.Adopt(OpenTokenizer(source.hub_tokenizer));
+    job.Say(absl::StrCat("tokenizer: that of ", source.hub_tokenizer,
+                         "; if the records were made with another, give it "
+                         "with --tokenizer"));
   } catch (const InputError& error) {
     if (needed) {
       throw InputError(absl::StrCat(
