@@ -4,21 +4,37 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "models/kernels/row_kernels.h"
+#include "models/kernels/small_product.h"
 
 namespace halay::models {
 namespace {
 
-constexpr int64_t kQueryBlock = 128;
+constexpr int64_t kQueryBlock = 96;
+constexpr int64_t kLine = 16;  // Floats in a line of the cache.
 
+// Rows start on lines. Long ones lie an odd number of lines apart, or a column
+// would crowd into a few of the cache's sets.
 Matrix Scratch(std::vector<float>& memory, int64_t rows, int64_t columns) {
-  memory.resize(std::max<size_t>(memory.size(), rows * columns));
-  return {.data = memory.data(),
+  const int64_t lines = (columns + kLine - 1) / kLine;
+  const int64_t stride = kLine * (lines > 4 ? lines | 1 : lines);
+  memory.resize(std::max<size_t>(memory.size(), (rows * stride) + kLine));
+  void* data = memory.data();
+  size_t space = memory.size() * sizeof(float);
+  std::align(kLine * sizeof(float), 0, data, space);
+  return {.data = static_cast<float*>(data),
           .rows = rows,
           .columns = columns,
-          .stride = columns};
+          .stride = stride};
+}
+
+Matrix CopyOf(const Matrix& matrix, std::vector<float>& memory) {
+  const Matrix copy = Scratch(memory, matrix.rows, matrix.columns);
+  CopyMatrix(matrix, copy);
+  return copy;
 }
 
 float ScoreScale(const Head& head) {
@@ -33,40 +49,50 @@ void DropRow(const Head& head, int64_t query, float* row) {
 
 }  // namespace
 
-Matrix HeadAttention::Probabilities(const Head& head, int64_t first) {
-  const auto& [query, key, value] = head.inputs;
+Matrix HeadAttention::Probabilities(const Head& head,
+                                    const Matrix& transposed_keys,
+                                    int64_t first) {
+  const Matrix& query = head.inputs.query;
   const int64_t count = std::min(kQueryBlock, query.rows - first);
-  const Matrix scores = Scratch(probabilities_, count, key.rows);
-  MultiplyMatrices(query.Rows(first, count), key.Transposed(), scores,
-                   /*accumulate=*/false, ScoreScale(head));
+  const Matrix scores = Scratch(probabilities_, count, transposed_keys.columns);
+  MultiplySmall(CopyOf(query.Rows(first, count), block_), transposed_keys,
+                scores,
+                /*accumulate=*/false, ScoreScale(head));
   for (int64_t row = 0; row < count; ++row) {
-    rows::Softmax(key.rows, scores.Row(row));
+    rows::Softmax(scores.columns, scores.Row(row));
   }
   return scores;
 }
 
 void HeadAttention::Forward(const Head& head, const Matrix& context) {
+  const Matrix transposed_keys =
+      CopyOf(head.inputs.key.Transposed(), transposed_keys_);
+  const Matrix values = CopyOf(head.inputs.value, values_);
   for (int64_t first = 0; first < context.rows; first += kQueryBlock) {
-    const Matrix probabilities = Probabilities(head, first);
+    const Matrix probabilities = Probabilities(head, transposed_keys, first);
     for (int64_t row = 0; row < probabilities.rows; ++row) {
       DropRow(head, first + row, probabilities.Row(row));
     }
-    MultiplyMatrices(probabilities, head.inputs.value,
-                     context.Rows(first, probabilities.rows));
+    MultiplySmall(probabilities, values,
+                  context.Rows(first, probabilities.rows));
   }
 }
 
 void HeadAttention::Backward(const Head& head, const Matrix& context_gradient,
                              const HeadMatrices& gradients) {
   const auto& [query, key, value] = head.inputs;
+  const Matrix keys = CopyOf(key, keys_);
+  const Matrix transposed_keys = CopyOf(keys.Transposed(), transposed_keys_);
+  const Matrix transposed_values = CopyOf(value.Transposed(), values_);
   // Runs once even without queries, to zero the other two gradients.
   for (int64_t first = 0; first == 0 || first < query.rows;
        first += kQueryBlock) {
-    const Matrix probabilities = Probabilities(head, first);
+    const Matrix probabilities = Probabilities(head, transposed_keys, first);
     const int64_t count = probabilities.rows;
-    const Matrix d_context = context_gradient.Rows(first, count);
+    const Matrix d_context =
+        CopyOf(context_gradient.Rows(first, count), block_);
     const Matrix d_scores = Scratch(score_gradients_, count, key.rows);
-    MultiplyMatrices(d_context, value.Transposed(), d_scores);
+    MultiplySmall(d_context, transposed_values, d_scores);
     for (int64_t row = 0; row < count; ++row) {
       DropRow(head, first + row, d_scores.Row(row));
       rows::SoftmaxBackward(key.rows, probabilities.Row(row),
@@ -74,12 +100,13 @@ void HeadAttention::Backward(const Head& head, const Matrix& context_gradient,
       DropRow(head, first + row, probabilities.Row(row));
     }
     const bool accumulate = first > 0;
-    MultiplyMatrices(probabilities.Transposed(), d_context, gradients.value,
-                     accumulate);
-    MultiplyMatrices(d_scores.Transposed(), query.Rows(first, count),
-                     gradients.key, accumulate, ScoreScale(head));
-    MultiplyMatrices(d_scores, key, gradients.query.Rows(first, count),
-                     /*accumulate=*/false, ScoreScale(head));
+    MultiplySmall(probabilities.Transposed(), d_context, gradients.value,
+                  accumulate);
+    const Matrix queries = CopyOf(query.Rows(first, count), block_);
+    MultiplySmall(d_scores.Transposed(), queries, gradients.key, accumulate,
+                  ScoreScale(head));
+    MultiplySmall(d_scores, keys, gradients.query.Rows(first, count),
+                  /*accumulate=*/false, ScoreScale(head));
   }
 }
 

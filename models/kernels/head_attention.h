@@ -33,10 +33,16 @@ class HeadAttention {
 
  private:
   // For the block of queries that starts at `first`.
-  Matrix Probabilities(const Head& head, int64_t first);
+  Matrix Probabilities(const Head& head, const Matrix& transposed_keys,
+                       int64_t first);
 
   std::vector<float> probabilities_;
   std::vector<float> score_gradients_;
+  // Compact copies of the factors that products read many times.
+  std::vector<float> transposed_keys_;
+  std::vector<float> keys_;
+  std::vector<float> values_;
+  std::vector<float> block_;
 };
 
 }  // namespace halay::models

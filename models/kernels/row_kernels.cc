@@ -6,10 +6,8 @@
 #include <limits>
 #include <numbers>
 
-// These add nothing for fp32 over SSE2, AVX2 and AVX3.
-#define HWY_DISABLED_TARGETS                                           \
-  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | \
-   HWY_AVX10_2)
+#include "models/kernels/highway_targets.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "models/kernels/row_kernels.cc"
 #include <hwy/foreach_target.h>  // Compiles this file once a target.

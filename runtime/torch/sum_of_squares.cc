@@ -38,9 +38,12 @@ void ForEachBlock(int64_t count,
 double BlockSumOfSquares(const float* x, int64_t count) {
   // Separate sums, which the compiler may keep in vector registers.
   constexpr int64_t kLanes = 16;
+  constexpr int64_t kPageFloats = 1024;
   std::array<float, kLanes> sums = {};
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) {
+    // The processor's own prefetching stops at each page.
+    __builtin_prefetch(x + i + kPageFloats);
 #pragma GCC unroll 16
     for (int64_t lane = 0; lane < kLanes; ++lane) {
       sums[lane] += x[i + lane] * x[i + lane];

@@ -185,6 +185,31 @@ TEST_P(KernelsTest, Attends) {
   }
 }
 
+// Lengths and widths that end anywhere in a tile of the host's small products.
+TEST_P(KernelsTest, AttendsAtEveryLength) {
+  if (!device().is_cpu()) GTEST_SKIP() << "fused_attention_test.cc does that";
+  std::vector<int64_t> tokens = {0};
+  for (int64_t length = 1; length <= 100; ++length) {
+    tokens.push_back(tokens.back() + length);
+  }
+  const AttentionLayout layout = Layout(tokens, tokens, 2);
+  for (const int64_t width : {2 * 5, 2 * 32, 2 * 64, 2 * 83}) {
+    const at::Tensor stacked = Random({tokens.back(), 3 * width});
+    const QueryKeyValue inputs = Split(stacked, tokens.back());
+    ExpectClose(fused().Attend(layout, inputs).context,
+                plain_.Attend(layout, inputs).context);
+
+    const at::Tensor gradient = Random({tokens.back(), width});
+    const at::Tensor actual = Garbage(stacked.sizes());
+    const at::Tensor expected = Garbage(stacked.sizes());
+    fused().AttendBackward(layout, inputs, {}, gradient,
+                           Split(actual, tokens.back()));
+    plain_.AttendBackward(layout, inputs, {}, gradient,
+                          Split(expected, tokens.back()));
+    ExpectClose(actual, expected);
+  }
+}
+
 TEST_P(KernelsTest, DoesNotHideWhatIsNotANumber) {
   const at::Tensor x = Random({2, 20});
   x[1][3] = kGarbage;
@@ -200,7 +225,7 @@ TEST_P(KernelsTest, DoesNotHideWhatIsNotANumber) {
                   .item<bool>());
 }
 
-// Those of row_kernels.cc that this processor has.
+// Those of highway_targets.h that this processor has.
 std::vector<int64_t> InstructionSets() {
   std::vector<int64_t> sets;
   for (const int64_t set : {HWY_SSE2, HWY_AVX2, HWY_AVX3}) {
