@@ -80,7 +80,7 @@ constexpr auto kSections = std::to_array<std::pair<Section, const char*>>({
 struct ForeignName {
   std::string_view name;
   std::string_view ours;
-  std::string_view value = "";
+  std::string_view value;
 };
 
 constexpr auto kForeignNames = std::to_array<ForeignName>({

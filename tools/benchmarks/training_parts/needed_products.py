@@ -7,7 +7,7 @@ products for each one of forward.
 from collections.abc import Sequence
 from pathlib import Path
 
-from tokenizers import BertWordPieceTokenizer
+from tokenizers import BertWordPieceTokenizer  # type: ignore[import-untyped]
 
 from training_parts.jobs import read_rows
 
