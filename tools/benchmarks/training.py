@@ -5,6 +5,7 @@ tools/env on an otherwise idle machine. docs/performance.md gives the method.
 """
 
 import argparse
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -26,8 +27,9 @@ PARTS: dict[str, Callable[[Setting], Iterator[Target]]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peers", type=Path, help="holds train.py and peak_memory.py, beside data/")
+    parser.add_argument("--parts", nargs="+", choices=list(PARTS), help="all if omitted")
     parser.add_argument(
-        "--parts", "--workload", nargs="+", choices=list(PARTS), default=list(PARTS)
+        "--workload", nargs=1, choices=list(jobs.WORKLOADS), dest="parts", help="that part alone"
     )
     parser.add_argument("--steps", type=int, default=6, help="timed steps a run")
     parser.add_argument("--rounds", type=int, default=3, help="turns that each side gets")
@@ -37,9 +39,15 @@ def main() -> None:
         parser.error(f"{args.peers / 'train.py'} does not exist")
     if min(args.steps, args.rounds) < 1:
         parser.error("--steps and --rounds must be at least 1")
+    parts = args.parts or list(PARTS)
+    if "link" in parts and os.geteuid() != 0:
+        if args.parts:
+            parser.error("the part link needs network namespaces, and so root")
+        print("not run: the part link, which needs root")
+        parts.remove("link")
     exit_on_signals()
     targets: list[Target] = []
-    for part in args.parts:
+    for part in parts:
         with tempfile.TemporaryDirectory() as scratch:
             setting = Setting(args.peers.resolve(), Path(scratch), args.steps, args.rounds)
             targets += PARTS[part](setting)

@@ -45,9 +45,19 @@ def time_on_one_host(setting: Setting, job: list[str]) -> dict[str, float]:
 def time_halay(setting: Setting, job: list[str], bits_per_second: int) -> dict[str, float]:
     with limited_link(bits_per_second) as sides:
         run_across(sides, jobs.worker_command(job, setting.steps + 1, setting.scratch))
-        # Rank 0 also sends the first weights.
-        sent = sides[1].bytes_sent() / jobs.summary_in(setting.scratch)["steps"]
-    return {HALAY: steady_seconds(setting), BUSY: 8 * sent / bits_per_second}
+    return {HALAY: steady_seconds(setting)}
+
+
+def busy_seconds(setting: Setting, job: list[str]) -> float:
+    """Of a steady step. Two lengths of run differ in nothing else."""
+
+    def bytes_sent(steps: int) -> int:
+        with network.linked_namespaces() as sides:
+            run_across(sides, jobs.worker_command(job, steps, setting.scratch))
+            return sides[1].bytes_sent()
+
+    payload = (bytes_sent(1 + setting.steps) - bytes_sent(1)) / setting.steps
+    return 8 * payload / PAYLOAD_SHARE / GIGABIT
 
 
 def time_ddp(setting: Setting) -> dict[str, float]:
@@ -84,6 +94,7 @@ def measure(setting: Setting) -> Iterator[Target]:
         partial(time_halay, setting, job, GIGABIT),
         partial(time_on_one_host, setting, job),
     )
+    found[BUSY] = busy_seconds(setting, job)
     print_table("mrpc at 1 Gbit/s", [[name, f"{x:.3f}"] for name, x in found.items()])
     others = {rate: time_halay(setting, job, rate)[HALAY] for rate in OTHER_RATES}
     check_cost_model(found[ONE_HOST], others | {GIGABIT: found[HALAY]})

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from targets import Target
 
-LABEL_WIDTH = 330
+LABEL_WIDTH = 350
 BOUND_WIDTH = 220
 MARGIN = 170
 ROW = 24
